@@ -1,0 +1,25 @@
+"""GPU performance as a pytest test. The names here are for annotations and `except` clauses."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_halprof.errors import HalprofError
+    from pytest_halprof.integration.fixture import Halprof
+    from pytest_halprof.model.results import Profile, Slot
+
+__all__ = ["Halprof", "HalprofError", "Profile", "Slot"]
+
+# Every pytest run imports this package, so nothing is loaded until it is asked for.
+_HOMES = {
+    "Halprof": "integration.fixture",
+    "HalprofError": "errors",
+    "Profile": "model.results",
+    "Slot": "model.results",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

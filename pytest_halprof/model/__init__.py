@@ -1,0 +1,1 @@
+"""Plain data: what was measured, what was decided, what is stored."""

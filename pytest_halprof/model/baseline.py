@@ -1,0 +1,107 @@
+"""What a baseline file holds."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, Kind
+from pytest_halprof.model.results import Count, SlotKey, slot_key
+
+BASELINE_FORMAT = 1
+
+
+# Unknown fields are refused, because an update would write the file back without them.
+class _Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class StoredCopy(_Record, frozen=True, kw_only=True):
+    kind: Direction
+    name: str
+    func_id: str | None = None
+    count: Count
+    bytes: Count
+
+    @property
+    def key(self) -> SlotKey:
+        return slot_key(self.kind, self.name, self.func_id)
+
+
+class StoredTime(_Record, frozen=True, kw_only=True):
+    """A slot's times on one machine, with the work that it did when they were taken."""
+
+    kind: Kind
+    name: str
+    func_id: str | None = None
+    count: Count | None = None
+    bytes: Count | None = None
+    samples_ns: Annotated[tuple[Count, ...], Meta(min_length=1)]
+
+    @property
+    def key(self) -> SlotKey:
+        return slot_key(self.kind, self.name, self.func_id)
+
+    @property
+    def samples_s(self) -> list[float]:
+        return [sample / 1e9 for sample in self.samples_ns]
+
+
+class MachineTimes(_Record, frozen=True, kw_only=True):
+    machine: str
+    versions: tuple[str, ...]
+    times: tuple[StoredTime, ...]
+
+    def __post_init__(self) -> None:
+        _require_distinct("time", (time.key for time in self.times))
+
+
+class Entry(_Record, frozen=True, kw_only=True):
+    """The baseline of one test, label and set of back ends."""
+
+    test: str
+    label: str | None = None
+    backends: tuple[str, ...]
+    accepted_without: tuple[str, ...] = ()
+    copies: tuple[StoredCopy, ...]
+    machines: tuple[MachineTimes, ...] = ()
+
+    def __post_init__(self) -> None:
+        _require_distinct("copy", (copy.key for copy in self.copies))
+        _require_distinct("machine", (times.machine for times in self.machines))
+        totals = {copy.kind for copy in self.copies if copy.key == (copy.kind, TOTAL, "")}
+        if self.backends and totals != set(DIRECTIONS):
+            raise ValueError(f"the copies lack a {TOTAL} for each direction")
+
+    @property
+    def key(self) -> tuple[str, str, tuple[str, ...]]:
+        return self.test, self.label or "", tuple(sorted(self.backends))
+
+    def times_on(self, machine: str) -> MachineTimes | None:
+        return next((times for times in self.machines if times.machine == machine), None)
+
+
+class BaselineFile(_Record, frozen=True):
+    format: int
+    baselines: tuple[Entry, ...]
+
+    def __post_init__(self) -> None:
+        _require_distinct("baseline", (entry.key for entry in self.baselines))
+
+
+class Edit(NamedTuple):
+    """A change to one module's baselines."""
+
+    module: str
+    before: tuple[Entry, ...]
+    after: tuple[Entry, ...]
+
+
+def _require_distinct(what: str, keys: Iterable[Hashable]) -> None:
+    seen = set()
+    for key in keys:
+        if key in seen:
+            raise ValueError(f"the {what} {key!r} appears twice")
+        seen.add(key)

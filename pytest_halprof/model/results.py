@@ -1,0 +1,136 @@
+"""A run's results. The field names are those of the results file."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from pytest_halprof.model.names import Kind
+
+RESULTS_FORMAT = 1
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Seconds = Annotated[float, Meta(ge=0, le=1e19)]
+Verdict = Literal["regressed", "improved", "unchanged", "inconclusive", "new", "gone"]
+SlotKey = tuple[Kind, str, str]
+
+
+def slot_key(kind: Kind, name: str, func_id: str | None) -> SlotKey:
+    # A func's short name changes when another collides with it; its id does not.
+    return kind, "" if kind == "func" else name, func_id or ""
+
+
+class Site(Struct, frozen=True):
+    """Where a func is defined, a kernel first launched, or `count` copies made."""
+
+    file: str
+    line: int
+    count: Count | None = None
+
+
+class Slot(Struct, frozen=True, kw_only=True):
+    """One func, kernel or buffer. Figures are per call, and None where not observed."""
+
+    kind: Kind
+    name: str
+    func: str | None = None
+    func_id: str | None = None
+    time_s: Seconds | None
+    count: Count | None
+    min_count: Count | None = None
+    bytes: Count | None
+    time_verdict: Verdict | None = None
+    copies_verdict: Verdict | None = None
+    baseline_time_s: Seconds | None = None
+    baseline_count: Count | None = None
+    baseline_bytes: Count | None = None
+    sites: tuple[Site, ...] = ()
+    samples_s: tuple[Seconds, ...] = ()
+
+    @property
+    def key(self) -> SlotKey:
+        return slot_key(self.kind, self.name, self.func_id)
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    """The part of a slot that lies under one chain of callers, with a value for each round."""
+
+    slot: Count
+    parent: Count | None
+    samples_s: tuple[Seconds, ...] | None
+    counts: tuple[Count, ...] | None
+    bytes: tuple[Count, ...] | None
+
+
+class BudgetResult(Struct, frozen=True, kw_only=True):
+    """One limit of one budget. `limit` and `actual` are seconds, a count or bytes."""
+
+    selector: str
+    measure: Literal["max_time", "max_count", "max_bytes"]
+    limit: int | float
+    actual: int | float | None = None
+    outcome: Literal["passed", "exceeded", "inconclusive", "unobservable", "not_applied"]
+    reason: str | None = None
+    slots: tuple[Count, ...] = ()
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """One measurement and what was decided about it."""
+
+    id: str
+    label: str | None = None
+    test_passed: bool = True
+    backends: tuple[str, ...]
+    devices: tuple[str, ...] = ()
+    machine: str
+    versions: tuple[str, ...] = ()
+    rounds: Count
+    passes: tuple[Count, ...] = ()
+    wall_s: Seconds | None
+    synced_s: Seconds | None = None
+    slots: tuple[Slot, ...]
+    totals: tuple[Slot, ...] = ()
+    tree: tuple[Node, ...] = ()
+    budgets: tuple[BudgetResult, ...] = ()
+    baseline: Literal["none", "copies", "times"] = "none"
+    baseline_versions: tuple[str, ...] = ()
+    vanished: tuple[str, ...] = ()
+    not_time_gated: str | None = None
+    failures: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    blind_spots: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for index, node in enumerate(self.tree):
+            if node.slot >= len(self.slots) or (node.parent is not None and node.parent >= index):
+                raise ValueError(f"tree[{index}] points to a slot or parent that does not exist")
+            if node.samples_s == () or node.counts == () or node.bytes == ():
+                raise ValueError(f"tree[{index}] has no rounds")
+        if any(index >= len(self.slots) for budget in self.budgets for index in budget.slots):
+            raise ValueError("a budget points to a slot that does not exist")
+        if self.passes and (0 in self.passes or sum(self.passes) != self.rounds):
+            raise ValueError("passes do not add up to rounds")
+        if any(len(slot.samples_s) not in (0, self.rounds) for slot in self.slots + self.totals):
+            raise ValueError("a slot does not have one sample for each round")
+
+
+class Results(Struct, frozen=True):
+    format: int
+    tests: tuple[Profile, ...]
+    unmeasured: tuple[str, ...] = ()
+
+
+def is_single_call(profile: Profile) -> bool:
+    """Whether the callable ran just once, cold. Its times are shown but never judged."""
+    return profile.wall_s is None
+
+
+def total(profile: Profile, kind: Kind) -> Slot | None:
+    return next((slot for slot in profile.totals if slot.kind == kind), None)
+
+
+def is_gone(slot: Slot) -> bool:
+    """Whether the slot is only in the baseline."""
+    return "gone" in (slot.time_verdict, slot.copies_verdict)

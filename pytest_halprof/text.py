@@ -1,0 +1,26 @@
+"""Makes users' text safe to store and to print."""
+
+import hashlib
+
+_LONGEST_STORED = 200
+
+
+def storable(text: str) -> str:
+    """`text` as valid Unicode of bounded length. Long texts stay distinct by a digest."""
+    encoded = text.encode("utf-8", "backslashreplace")
+    valid = encoded.decode()
+    if len(valid) <= _LONGEST_STORED:
+        return valid
+    digest = hashlib.sha256(encoded).hexdigest()[:16]
+    return f"{valid[: _LONGEST_STORED - len(digest) - 3]}...{digest}"
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters and escape codes spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
