@@ -1,0 +1,1 @@
+"""Hooks into device libraries. A back end syncs and emits events, nothing else."""

@@ -1,0 +1,1 @@
+"""The PyOpenCL back end. Its modules import PyOpenCL, so they are loaded late."""

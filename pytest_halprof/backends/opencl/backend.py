@@ -1,0 +1,145 @@
+"""Runs each OpenCL command to completion, where that is safe, and times it."""
+
+from typing import Any
+
+import pyopencl as cl
+
+from pytest_halprof.backends.opencl.commands import COMMANDS, MAPPINGS, UNMAP
+from pytest_halprof.backends.opencl.events import Events
+from pytest_halprof.backends.opencl.hooks import Hooks, Real
+from pytest_halprof.backends.opencl.queues import Queues
+from pytest_halprof.backends.protocol import Sink
+from pytest_halprof.errors import HookError
+
+__tracebackhide__ = True
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class OpenCLBackend:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._events = Events(sink)
+        self._queues = Queues()
+        self._hooks: Hooks | None = None
+        self._synced = False
+
+    def attach(self) -> None:
+        try:
+            self._hooks = Hooks(self)
+            self._hooks.apply()
+        except (HookError, AttributeError) as error:
+            raise HookError(
+                f"PyOpenCL {cl.VERSION_TEXT} cannot be hooked: {error}. Upgrade pytest-halprof, "
+                "or install a PyOpenCL release from 2025.1 to 2026.1."
+            ) from None
+        for name in self._hooks.reach_aliases():
+            self._sink.warn(
+                f"pyopencl.{name} is held where it cannot be hooked, such as in a default argument "
+                f"or a partial, and calls through that are not seen. Call it as cl.{name}(...).",
+                always=True,
+            )
+
+    def detach(self) -> None:
+        hooks, self._hooks = self._hooks, None
+        self._synced = False
+        if hooks is not None:
+            hooks.revert()
+            hooks.release_aliases()
+        self._queues = Queues()
+
+    def set_synced(self, synced: bool) -> None:
+        self._synced = synced
+        if self._hooks is None:
+            return
+        if synced or not self._queues.predictable:
+            self._hooks.apply()
+        else:
+            self._hooks.revert()
+
+    def drain(self) -> None:
+        self._queues.drain()
+
+    def end_round(self) -> None:
+        self._queues.end_round()
+
+    def enqueue(self, name: str, real: Real, args: Args, kwargs: Kwargs) -> Any:
+        return self._run(name, COMMANDS[name].parameters, real, args, kwargs)
+
+    def unmap(self, real: Real, args: Args, kwargs: Kwargs) -> Any:
+        queue = self._events.queue_of_mapping(args[0])
+        return self._run(UNMAP, ("self", "queue", "wait_for"), real, args, kwargs, queue)
+
+    def create_buffer(self, real: Real, args: Args, kwargs: Kwargs) -> None:
+        self._create(real, args, kwargs, kwargs.get("hostbuf", args[4] if len(args) > 4 else None))
+
+    def create_image(self, real: Real, args: Args, kwargs: Kwargs) -> None:
+        # PyOpenCL calls this itself, with the host buffer last.
+        self._create(real, args, kwargs, args[-1])
+
+    def open_gate(self, real: Real, args: Args, kwargs: Kwargs) -> None:
+        if not self._synced:
+            real(*args, **kwargs)
+            return
+        with self._sink.turn:
+            self._queues.forget_started()
+            start = self._sink.clock()
+            real(*args, **kwargs)
+            if not self._queues.held():
+                self._queues.settle(self._sink.clock, start)
+
+    def _run(
+        self,
+        name: str,
+        parameters: tuple[str, ...],
+        real: Real,
+        args: Args,
+        kwargs: Kwargs,
+        default_queue: cl.CommandQueue | None = None,
+    ) -> Any:
+        sink, queues = self._sink, self._queues
+        with sink.turn:
+            given = dict(zip(parameters, args, strict=False), **kwargs)
+            user_queue = given.get("queue") or default_queue
+            if not isinstance(user_queue, cl.CommandQueue):
+                return real(*args, **kwargs)
+            wait_for = given.get("wait_for")
+            if wait_for is not None and hasattr(wait_for, "__next__"):
+                # An iterator can be read only once.
+                given["wait_for"] = wait_for = list(wait_for)
+                args = (*(given[key] for key in parameters[: len(args)]), *args[len(parameters) :])
+                kwargs = {key: given[key] for key in kwargs}
+            queue = queues.admit(user_queue, wait_for)
+            if self._synced and not queues.held():
+                start = self._drain_earlier_work()
+                result = real(*args, **kwargs)
+                queue.handle.finish()
+                self._events.command(name, given, result, queue.device, sink.clock() - start)
+                return result
+        # This may block until another thread opens a gate, so it must not hold the turn.
+        result = real(*args, **kwargs)
+        if self._synced or name in MAPPINGS:
+            with sink.turn:
+                ticket = self._events.command(name, given, result, queue.device, None)
+                if ticket is not None:
+                    queues.defer(result[1] if isinstance(result, tuple) else result, ticket)
+        return result
+
+    def _create(self, real: Real, args: Args, kwargs: Kwargs, hostbuf: object) -> None:
+        if hostbuf is None or not self._synced:
+            real(*args, **kwargs)
+            return
+        with self._sink.turn:
+            start = self._drain_earlier_work()
+            real(*args, **kwargs)
+            elapsed = self._sink.clock() - start
+            device = self._queues.device(args[0].context.devices[0])
+            self._events.creation(args[0], hostbuf, device, elapsed)
+
+    def _drain_earlier_work(self) -> int:
+        """Returns the time at which the device is idle."""
+        before = self._sink.clock()
+        self._queues.drain()
+        self._sink.waited(self._sink.clock() - before)
+        return self._sink.clock()

@@ -1,0 +1,163 @@
+"""PyOpenCL's enqueue functions: their parameters, and what they copy to or from the host."""
+
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy
+import pyopencl as cl
+
+from pytest_halprof.backends.host_memory import buffer_region
+from pytest_halprof.backends.opencl.memory import (
+    is_svm_allocation,
+    memory_region,
+    svm_region,
+)
+from pytest_halprof.backends.protocol import Copy, Region
+from pytest_halprof.model.names import Direction
+
+Arguments = Mapping[str, Any]
+
+
+class Mapped(NamedTuple):
+    """The copies of a mapping, as a device with its own memory makes them."""
+
+    on_map: Copy | None
+    on_unmap: Copy | None
+
+
+class Command(NamedTuple):
+    """`parameters` are the leading ones. `copy` and `mapping` are asked after the call."""
+
+    parameters: tuple[str, ...]
+    copy: Callable[[Arguments], Copy | None] | None = None
+    mapping: Callable[[Arguments, Any], Mapped] | None = None
+    is_work: bool = True
+
+
+def crossing(direction: Direction, size: int, host: Region | None, device: Region | None) -> Copy:
+    ends = (host, device) if direction == "to_device" else (device, host)
+    return Copy(direction, int(size), *ends)
+
+
+def _linear(direction: Direction, offset: str) -> Command:
+    def copy(given: Arguments) -> Copy:
+        buffer = given["hostbuf"]
+        size = buffer.nbytes if isinstance(buffer, numpy.ndarray) else memoryview(buffer).nbytes
+        device = memory_region(given["mem"], given.get(offset, 0), size)
+        return crossing(direction, size, buffer_region(buffer), device)
+
+    return Command(("queue", "mem", "hostbuf", offset, "wait_for", "is_blocking"), copy)
+
+
+def _block(direction: Direction, parameters: str) -> Command:
+    """A rectangle of a buffer, whose width is in bytes, or of an image, in pixels."""
+
+    def copy(given: Arguments) -> Copy:
+        memory = given["mem"]
+        size = prod(map(int, given["region"])) * _element_size(memory)
+        device = memory_region(memory, 0, 1)
+        return crossing(direction, size, buffer_region(given["hostbuf"]), device)
+
+    return Command(tuple(parameters.split()), copy)
+
+
+def _element_size(memory: Any) -> int:
+    return int(memory.element_size) if isinstance(memory, cl.Image) else 1
+
+
+def _svm_copy(given: Arguments) -> Copy | None:
+    source, destination = given["src"], given["dst"]
+    from_device = is_svm_allocation(source)
+    if from_device == is_svm_allocation(destination):
+        return None
+    size = given.get("byte_count")
+    if size is None:
+        size = source.size if source.size is not None else destination.size
+    ends = svm_region(source, size), svm_region(destination, size)
+    return Copy("to_host" if from_device else "to_device", int(size), *ends)
+
+
+def _mapped(flags: int, size: int, host: Region | None, device: Region) -> Mapped:
+    discards = flags & getattr(cl.map_flags, "WRITE_INVALIDATE_REGION", 0)
+    return Mapped(
+        None if discards else crossing("to_host", size, host, device),
+        crossing("to_device", size, host, device) if flags & ~cl.map_flags.READ else None,
+    )
+
+
+def _map_buffer(given: Arguments, result: Any) -> Mapped:
+    array = result[0]
+    device = memory_region(given["buf"], given["offset"], array.nbytes)
+    return _mapped(given["flags"], array.nbytes, buffer_region(array), device)
+
+
+def _map_image(given: Arguments, result: Any) -> Mapped:
+    image = given["img"]
+    size = prod(map(int, given["region"])) * _element_size(image)
+    return _mapped(given["flags"], size, buffer_region(result[0]), memory_region(image, 0, 1))
+
+
+def _map_svm(given: Arguments, result: Any) -> Mapped:
+    size = given["svm"].size if given.get("size") is None else given["size"]
+    region = svm_region(given["svm"], size)
+    return _mapped(given["flags"], size, region, region)
+
+
+def _command(parameters: str, **details: Any) -> Command:
+    return Command(tuple(parameters.split()), **details)
+
+
+LAUNCH = "enqueue_nd_range_kernel"
+UNMAP = "MemoryMap.release"
+SVM_UNMAP = "_enqueue_svm_unmap"
+
+_RECT = "queue mem hostbuf buffer_origin host_origin region buffer_pitches host_pitches"
+_IMAGE = "queue mem origin region hostbuf row_pitch slice_pitch"
+_WAITS = " wait_for is_blocking"
+
+# Present in every build, so a missing one means a PyOpenCL that we do not understand.
+ESSENTIAL = {
+    LAUNCH: _command("queue kernel global_work_size local_work_size global_work_offset wait_for"),
+    "_enqueue_read_buffer": _linear("to_host", "src_offset"),
+    "_enqueue_write_buffer": _linear("to_device", "dst_offset"),
+    "_enqueue_read_buffer_rect": _block("to_host", _RECT + _WAITS),
+    "_enqueue_write_buffer_rect": _block("to_device", _RECT + _WAITS),
+    "_enqueue_read_image": _block("to_host", _IMAGE + _WAITS),
+    "_enqueue_write_image": _block("to_device", _IMAGE + _WAITS),
+    "enqueue_map_buffer": _command(
+        "queue buf flags offset shape dtype order strides" + _WAITS, mapping=_map_buffer
+    ),
+    "enqueue_map_image": _command(
+        "queue img flags origin region shape dtype order strides" + _WAITS, mapping=_map_image
+    ),
+}
+
+# Present if PyOpenCL was built against recent enough headers.
+OPTIONAL = {
+    "_enqueue_svm_memcpy": _command(
+        "queue is_blocking dst src wait_for byte_count", copy=_svm_copy
+    ),
+    "_enqueue_svm_map": _command("queue is_blocking flags svm wait_for size", mapping=_map_svm),
+    SVM_UNMAP: _command("queue svm wait_for"),
+    "_enqueue_svm_memfill": _command("queue dst pattern byte_count wait_for"),
+    "_enqueue_svm_migrate_mem": _command("queue svms flags wait_for"),
+    "_enqueue_copy_buffer": _command("queue src dst byte_count src_offset dst_offset wait_for"),
+    "_enqueue_copy_buffer_rect": _command(
+        "queue src dst src_origin dst_origin region src_pitches dst_pitches wait_for"
+    ),
+    "_enqueue_copy_image": _command("queue src dest src_origin dest_origin region wait_for"),
+    "_enqueue_copy_buffer_to_image": _command("queue src dest offset origin region wait_for"),
+    "_enqueue_copy_image_to_buffer": _command("queue src dest origin region offset wait_for"),
+    "_enqueue_fill_buffer": _command("queue mem pattern offset size wait_for"),
+    "enqueue_fill_image": _command("queue mem color origin region wait_for"),
+    "enqueue_migrate_mem_objects": _command("queue mem_objects flags wait_for"),
+    "enqueue_copy_buffer_p2p_amd": _command("platform queue src dst byte_count wait_for"),
+    # These do no work, but they can put a queue behind a UserEvent.
+    "_enqueue_marker_with_wait_list": _command("queue wait_for", is_work=False),
+    "_enqueue_barrier_with_wait_list": _command("queue wait_for", is_work=False),
+    "_enqueue_wait_for_events": _command("queue wait_for", is_work=False),
+}
+
+COMMANDS = ESSENTIAL | OPTIONAL
+MAPPINGS = {UNMAP, SVM_UNMAP, *(name for name, command in COMMANDS.items() if command.mapping)}

@@ -1,0 +1,151 @@
+"""Puts an observer between Python and PyOpenCL's extension module, and takes it away again."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import pyopencl as cl
+
+from pytest_halprof.backends.opencl.commands import COMMANDS, ESSENTIAL
+from pytest_halprof.backends.patching import FastConstructor, Place, attribute, places_holding
+from pytest_halprof.errors import HookError
+
+__tracebackhide__ = True
+
+Real = Callable[..., Any]
+_PARAMETER = re.compile(r"[(,] ?(\w+):")
+_METHODS = {
+    "create_buffer": ("Buffer", "__init__"),
+    "create_image": ("Image", "_custom_init"),
+    "unmap": ("MemoryMap", "release"),
+    "open_gate": ("UserEvent", "set_status"),
+}
+
+
+class Observer(Protocol):
+    """Also has a method for each key of `_METHODS`, which takes the real one and its arguments."""
+
+    def enqueue(
+        self, name: str, real: Real, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any: ...
+
+
+# Global, so that a hook which someone has kept does nothing now and works in the next measurement.
+_observer: Observer | None = None
+
+
+class _FunctionHook:
+    __slots__ = ("name", "real")
+
+    def __init__(self, name: str, real: Real) -> None:
+        self.name, self.real = name, real
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        observer = _observer
+        if observer is None:
+            return self.real(*args, **kwargs)
+        return observer.enqueue(self.name, self.real, args, kwargs)
+
+
+def _method_hook(role: str, real: Real) -> Real:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        observer = _observer
+        if observer is None:
+            return real(*args, **kwargs)
+        return getattr(observer, role)(real, args, kwargs)
+
+    return hook
+
+
+class Hooks:
+    """`apply` and `revert` are cheap, so that rounds which need no hooks can run without."""
+
+    def __init__(self, observer: Observer) -> None:
+        _check_signatures()
+        self._observer = observer
+        self._constructor = FastConstructor(cl.Buffer)
+        self._functions = {
+            name: _FunctionHook(name, getattr(cl._cl, name))
+            for name in COMMANDS
+            if hasattr(cl._cl, name)
+        }
+        self._function_places = [
+            (attribute(module, name), hook)
+            for name, hook in self._functions.items()
+            for module in (cl._cl, cl)
+            if vars(module).get(name) is hook.real
+        ]
+        self._methods: list[tuple[Place, Real, Real]] = []
+        for role, (class_name, name) in _METHODS.items():
+            place = attribute(getattr(cl._cl, class_name), name)
+            real = place.get()
+            if not callable(real):
+                raise HookError(f"it has no {class_name}.{name}")
+            self._methods.append((place, real, _method_hook(role, real)))
+
+    def apply(self) -> None:
+        global _observer
+        _observer = self._observer
+        self._constructor.switch_off()
+        for place, hook in self._function_places:
+            if place.get() is hook.real:
+                place.set(hook)
+        for place, real, method_hook in self._methods:
+            if place.get() is real:
+                place.set(method_hook)
+
+    def revert(self) -> None:
+        global _observer
+        _observer = None
+        for place, hook in self._function_places:
+            if place.get() is hook:
+                place.set(hook.real)
+        for place, real, method_hook in self._methods:
+            if place.get() is method_hook:
+                place.set(real)
+        self._constructor.restore()
+
+    def reach_aliases(self) -> list[str]:
+        """Hook `from pyopencl import ...` names too. Returns the functions with some out of reach.
+
+        Call it after `apply`. The slow search is made only for a function that has more references
+        than one which nobody imports.
+        """
+        unreachable = []
+        control = self._functions["_enqueue_read_image"]
+        for name, hook in self._functions.items():
+            if name.startswith("_") or sys.getrefcount(hook.real) <= sys.getrefcount(control.real):
+                continue
+            self._function_places += [(place, hook) for place in places_holding(hook.real)]
+            self.apply()
+            if sys.getrefcount(hook.real) > sys.getrefcount(control.real) and _is_native(hook.real):
+                unreachable.append(name)
+        return unreachable
+
+    def release_aliases(self) -> None:
+        """Put the real function wherever a hook was imported by name during the measurement."""
+        self._function_places.clear()
+        hooks = list(self._functions.values())
+        self._functions.clear()
+        counts = [sys.getrefcount(hook) for hook in hooks]
+        for hook, count in zip(hooks, counts, strict=True):
+            if count > min(counts):
+                for place in places_holding(hook):
+                    place.set(hook.real)
+
+
+def _is_native(function: object) -> bool:
+    return type(function).__module__ == "nanobind"
+
+
+def _check_signatures() -> None:
+    for name, command in COMMANDS.items():
+        function = getattr(cl._cl, name, None)
+        if function is None and name in ESSENTIAL:
+            raise HookError(f"it has no {name}")
+        # Someone else's wrapper, such as a mock, has no signature to check.
+        if _is_native(function):
+            found = tuple(_PARAMETER.findall(function.__doc__ or ""))
+            if found[: len(command.parameters)] != command.parameters:
+                raise HookError(f"its {name} takes unknown parameters ({', '.join(found)})")

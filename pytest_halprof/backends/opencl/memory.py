@@ -1,0 +1,58 @@
+"""Where PyOpenCL's buffers, images, arrays and SVM lie."""
+
+import sys
+from typing import Any
+
+import numpy
+import pyopencl as cl
+
+from pytest_halprof.backends.host_memory import HOST, strided_region
+from pytest_halprof.backends.protocol import Region
+
+_SVM_ALLOCATIONS = tuple(
+    getattr(cl._cl, name) for name in ("SVMAllocation", "PooledSVM") if hasattr(cl._cl, name)
+)
+_SVM_POINTER = getattr(cl._cl, "SVMPointer", ())
+
+
+def region_of(value: Any) -> Region | None:
+    """The memory of a PyOpenCL object; None for anything else, or once it has been released."""
+    arrays = sys.modules.get("pyopencl.array")
+    try:
+        if issubclass(type(value), cl.MemoryObjectHolder):
+            return memory_region(value)
+        if issubclass(type(value), _SVM_POINTER):
+            return svm_region(value, value.size or 0)
+        if issubclass(type(value), getattr(arrays, "Array", ())):
+            base = region_of(value.base_data)
+            return base and strided_region(
+                base.space,
+                base.start + value.offset,
+                value.shape,
+                value.strides,
+                value.dtype.itemsize,
+            )
+    except (cl.Error, AttributeError):
+        pass
+    return None
+
+
+def memory_region(memory: Any, offset: int = 0, size: int | None = None) -> Region:
+    """A part of a buffer or image, by default all of it.
+
+    The driver is asked nothing, because a variable may hold a buffer that has been released.
+    """
+    stop = sys.maxsize if size is None else offset + size
+    return Region(("opencl", memory.int_ptr), offset, stop)
+
+
+def svm_region(pointer: Any, size: int) -> Region:
+    return Region(HOST, pointer.svm_ptr, pointer.svm_ptr + size)
+
+
+def is_svm_allocation(pointer: Any) -> bool:
+    """PyOpenCL wraps both ends of an SVM copy alike, so look at who owns the memory."""
+    owner = getattr(pointer, "mem", pointer)
+    while isinstance(owner, numpy.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, numpy.ndarray) else owner.obj
+    return isinstance(owner, _SVM_ALLOCATIONS)

@@ -1,0 +1,129 @@
+"""The command queues in use, and whether waiting for them is safe."""
+
+import gc
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from pytest_halprof.backends.protocol import Clock, Device, Ticket
+
+_COMPLETE = cl.command_execution_status.COMPLETE
+_RUNNING = cl.command_execution_status.RUNNING
+_PATIENCE_S = 0.05
+
+
+class Queue(NamedTuple):
+    # Our own reference: the user's object warns when it is used after its `with` block.
+    handle: cl.CommandQueue
+    device: Device
+
+
+class Queues:
+    """A gate is a UserEvent that some command waits for.
+
+    While one is closed we wait for nothing on any queue. Only the host can open it, and a driver
+    is free to hold up other queues behind the command that is stuck.
+    """
+
+    def __init__(self) -> None:
+        self._queues: dict[int, Queue] = {}
+        self._devices: dict[int, Device] = {}
+        self._gates: list[cl.Event] = []
+        self._deferred: list[tuple[cl.Event, Ticket]] = []
+        self._rounds = 0
+        self._needs_watching = False
+
+    @property
+    def predictable(self) -> bool:
+        """Whether a call can go unwatched, and `drain` still be complete and safe after it."""
+        return self._rounds > 1 and not self._needs_watching
+
+    def admit(self, queue: cl.CommandQueue, wait_for: Iterable[Any] | None) -> Queue:
+        """Take note of a command before it is enqueued."""
+        for event in wait_for or ():
+            if isinstance(event, cl.Event) and event.command_execution_status > _COMPLETE:
+                self._admit_unfinished(event)
+        return self._queues.get(queue.int_ptr) or self._adopt(queue)
+
+    def held(self) -> bool:
+        if self._gates:
+            self._gates = [g for g in self._gates if g.command_execution_status > _COMPLETE]
+        return bool(self._gates)
+
+    def drain(self) -> None:
+        if not self.held():
+            for queue in list(self._queues.values()):
+                queue.handle.finish()
+
+    def defer(self, event: cl.Event, ticket: Ticket) -> None:
+        # A copy of the event, since the user's may keep a host array alive.
+        self._deferred.append((cl.Event.from_int_ptr(event.int_ptr), ticket))
+
+    def forget_started(self) -> None:
+        """Keep only the deferred commands that can still be timed from their start."""
+        self._deferred = [d for d in self._deferred if d[0].command_execution_status > _RUNNING]
+
+    def settle(self, clock: Clock, start: int) -> None:
+        """After the last gate has opened, bill each command the time until it is done."""
+        deferred, self._deferred = self._deferred, []
+        for event, ticket in deferred:
+            with suppress(cl.Error):  # An aborted command is for the user's own wait to report.
+                event.wait()
+                now = clock()
+                ticket.settle(now - start)
+                start = now
+
+    def end_round(self) -> None:
+        self._rounds += 1
+        self._deferred = []
+        for pointer, queue in list(self._queues.items()):
+            if queue.handle.reference_count == 1:
+                del self._queues[pointer]
+                self._needs_watching = True
+
+    def device(self, device: cl.Device) -> Device:
+        if device.int_ptr not in self._devices:
+            versions = (
+                f"pyopencl {cl.VERSION_TEXT}",
+                f"{device.platform.name.strip()} {device.driver_version.strip()}",
+            )
+            self._devices[device.int_ptr] = Device("opencl", device.name.strip(), versions)
+        return self._devices[device.int_ptr]
+
+    def _admit_unfinished(self, event: cl.Event) -> None:
+        if event.command_type == cl.command_type.USER:
+            self._add_gate(event)
+        elif (queue := event.command_queue) is not None and queue.int_ptr not in self._queues:
+            self._adopt(queue)
+
+    def _add_gate(self, event: cl.Event) -> None:
+        self._needs_watching = True
+        if event not in self._gates:
+            self._gates.append(event)
+
+    def _adopt(self, user_queue: cl.CommandQueue) -> Queue:
+        handle = cl.CommandQueue.from_int_ptr(user_queue.int_ptr)
+        if self._rounds:
+            self._needs_watching = True
+        elif not self.held():
+            self._finish_earlier_work(handle)
+        queue = self._queues[handle.int_ptr] = Queue(handle, self.device(handle.device))
+        return queue
+
+    def _finish_earlier_work(self, queue: cl.CommandQueue) -> None:
+        """Work from before the measurement is billed to nobody, and may be behind a gate."""
+        marker = cl._cl._enqueue_marker(queue)
+        queue.flush()
+        deadline = time.monotonic() + _PATIENCE_S
+        while marker.command_execution_status > _COMPLETE:
+            if time.monotonic() > deadline:
+                for candidate in gc.get_objects():
+                    if issubclass(type(candidate), cl.UserEvent):
+                        self._add_gate(candidate)
+                break
+            time.sleep(0)
+        if not self.held():
+            queue.finish()

@@ -1,0 +1,89 @@
+"""What a back end and the recorder may ask of each other."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from pytest_halprof.model.names import Direction
+
+Clock = Callable[[], int]
+"""Nanoseconds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    backend: str
+    name: str
+    versions: tuple[str, ...]
+
+
+class Region(NamedTuple):
+    """A range of bytes in an address space. Unlike an array, it keeps no memory alive."""
+
+    space: Hashable
+    start: int
+    stop: int
+
+    def contains(self, other: "Region") -> bool:
+        return self.space == other.space and self.start <= other.start <= other.stop <= self.stop
+
+
+class Copy(NamedTuple):
+    direction: Direction
+    size: int
+    source: Region | None
+    destination: Region | None
+
+
+class Ticket(Protocol):
+    """An event that was reported without a time."""
+
+    def settle(self, elapsed: int) -> None:
+        """Supply the time after all. Call it during a turn."""
+
+
+class Sink(Protocol):
+    """Receives events. `elapsed` is in nanoseconds, or None where no sync was possible.
+
+    Events are reported during a `turn`. Only one thread has a turn at a time, and its funcs'
+    clocks stand still meanwhile: they are billed only the times that it reports. An event
+    without a time gets a ticket, unless the round is not being recorded.
+    """
+
+    clock: Clock
+
+    @property
+    def turn(self) -> AbstractContextManager[None]: ...
+
+    def kernel(self, device: Device, name: str, elapsed: int | None) -> Ticket | None: ...
+
+    def copy(self, device: Device, copy: Copy, elapsed: int | None) -> Ticket | None: ...
+
+    def work(self, device: Device, elapsed: int | None) -> Ticket | None:
+        """Device work with no slot of its own, such as a fill. It is billed to its func."""
+
+    def waited(self, elapsed: int) -> None:
+        """Time spent on earlier work that no hook saw. It is billed to the current func."""
+
+    def warn(self, text: str, always: bool = False) -> None:
+        """Add a line to the report: if this round is being recorded, or `always`."""
+
+
+class Backend(Protocol):
+    """Lives for one measurement, from `attach` to `detach`."""
+
+    def attach(self) -> None:
+        """Set the hooks, or raise HookError."""
+
+    def detach(self) -> None:
+        """Remove the hooks. It is safe to call this twice, or after a failed `attach`."""
+
+    def set_synced(self, synced: bool) -> None:
+        """Either sync after each command and report it, or stay out of the way."""
+
+    def drain(self) -> None:
+        """Wait for all queued work, as far as that cannot deadlock."""
+
+    def end_round(self) -> None:
+        """Let go of whatever the finished call left behind."""

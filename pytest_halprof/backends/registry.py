@@ -1,0 +1,67 @@
+"""The back ends that exist, described without importing their libraries."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import NamedTuple, Protocol, cast
+
+from pytest_halprof.backends import host_memory
+from pytest_halprof.backends.protocol import Backend, Region, Sink
+
+
+class SelfTest(NamedTuple):
+    """A pipeline that copies `size` bytes to a device, launches one kernel and copies them back."""
+
+    device: str
+    size: int
+    run: Callable[[], None]
+
+
+class Adapter(Protocol):
+    """The module that implements a back end."""
+
+    def create(self, sink: Sink) -> Backend: ...
+
+    def region_of(self, value: object) -> Region | None: ...
+
+    def self_tests(self) -> Iterator[SelfTest]: ...
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    name: str
+    library: str
+    blind_spots: str
+    install_hint: str
+    device_hint: str
+
+    def load(self) -> Adapter:
+        return cast(Adapter, import_module(f"pytest_halprof.backends.{self.name}.adapter"))
+
+    def is_imported(self) -> bool:
+        return sys.modules.get(self.library) is not None
+
+
+BACKENDS = (
+    BackendSpec(
+        name="opencl",
+        library="pyopencl",
+        blind_spots=(
+            "copies made by C libraries that bypass PyOpenCL, or by the driver on its own "
+            "(USE_HOST_PTR, fine-grained SVM, migration)"
+        ),
+        install_hint="Install pytest-halprof with its `opencl` extra, or `pocl` for a CPU device.",
+        device_hint=(
+            "Install your GPU's OpenCL driver, or the system's PoCL for a CPU device (Debian and "
+            "Ubuntu: apt-get install pocl-opencl-icd; Fedora: dnf install pocl). PoCL from PyPI "
+            "works only on x86-64 Linux, with `ld` on the PATH and a processor that it knows."
+        ),
+    ),
+)
+
+
+def region_finders() -> list[Callable[[object], Region | None]]:
+    """Functions that locate the memory of a value: one for the host, one per library in use."""
+    adapters = [spec.load() for spec in BACKENDS if spec.is_imported()]
+    return [host_memory.region_of, *(adapter.region_of for adapter in adapters)]
