@@ -1,0 +1,30 @@
+"""Reads a running frame's variables without leaving a trace in it."""
+
+import ctypes
+import sys
+from types import FrameType
+
+if sys.version_info >= (3, 13):
+
+    def read_locals(frame: FrameType) -> dict[str, object]:
+        return dict(frame.f_locals)
+
+else:
+    _write_back = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(
+        ("PyFrame_LocalsToFast", ctypes.pythonapi)
+    )
+    # The frame, our variable and getrefcount's argument.
+    _UNSHARED = 3
+
+    def read_locals(frame: FrameType) -> dict[str, object]:
+        """Here `f_locals` is a snapshot that the frame keeps, and with it every array in it."""
+        code, snapshot = frame.f_code, frame.f_locals
+        names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        variables = {name: snapshot[name] for name in names if name in snapshot}
+        # A snapshot that the user got from locals() is theirs.
+        if sys.getrefcount(snapshot) <= _UNSHARED:
+            for name in variables:
+                del snapshot[name]
+            # This writes nothing, but it stops the next profile event from refilling the snapshot.
+            _write_back(frame, 0)
+        return variables

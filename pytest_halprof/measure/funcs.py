@@ -1,0 +1,98 @@
+"""Sorts the code that runs into funcs, other code of the user's, and libraries."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType, ModuleType
+
+from pytest_halprof.measure.user_code import UserCode
+from pytest_halprof.model.names import func_id
+from pytest_halprof.text import storable
+
+HOT_CALLS = 1000
+
+
+@dataclass(eq=False, slots=True)
+class Func:
+    id: str
+    definition: tuple[str, int]
+    pinned: bool
+    is_hot: bool = False
+    uses_device: bool = False
+
+
+class Funcs:
+    """Code is keyed by id(): code objects from different files can compare equal."""
+
+    def __init__(
+        self, user_code: UserCode, measured: object, is_pinned: Callable[[str], bool]
+    ) -> None:
+        self._user_code = user_code
+        self._measured_code = getattr(measured, "__code__", None)
+        self._is_pinned = is_pinned
+        self._by_id: dict[str, Func] = {}
+        self._codes: list[CodeType] = []
+        self._user_codes: set[int] = set()
+        self._packages = {_package_of(measured)}
+        self.tracked: dict[int, Func | None] = {}
+        """For code that has been seen: its func, or None if it is billed to its caller."""
+
+    def of(self, frame: FrameType) -> Func | None:
+        code = frame.f_code
+        if id(code) not in self.tracked:
+            self._codes.append(code)
+            self.tracked[id(code)] = self._classify(frame)
+        return self.tracked[id(code)]
+
+    def user_frames(self, frame: FrameType | None) -> Iterator[FrameType]:
+        """The user's frames on the stack, innermost first."""
+        while frame is not None:
+            self.of(frame)
+            if id(frame.f_code) in self._user_codes:
+                yield frame
+            frame = frame.f_back
+
+    def demote(self, func: Func) -> None:
+        """Bill a func to its callers from now on."""
+        func.is_hot = True
+        for key in [key for key, tracked in self.tracked.items() if tracked is func]:
+            self.tracked[key] = None
+
+    def has_used(self, library: str) -> bool:
+        """Whether code of `library` has run, or code of the user's that refers to it."""
+        return library in self._packages
+
+    def _classify(self, frame: FrameType) -> Func | None:
+        code, namespace = frame.f_code, frame.f_globals
+        module = str(namespace.get("__name__", ""))
+        if not self._user_code.includes(code.co_filename, module):
+            self._packages.add(module.partition(".")[0])
+            # Generated code has no module, but it imports the library that made it.
+            if code.co_filename.startswith("<"):
+                self._note_references(code, namespace)
+            return None
+        self._user_codes.add(id(code))
+        self._note_references(code, namespace)
+        # Module and class bodies, comprehensions and lambdas have no stable name.
+        is_named = code.co_flags & inspect.CO_OPTIMIZED and not code.co_name.startswith("<")
+        if not is_named and code is not self._measured_code:
+            return None
+        identity = storable(func_id(module, code.co_qualname))
+        if identity not in self._by_id:
+            definition = code.co_filename, code.co_firstlineno
+            self._by_id[identity] = Func(identity, definition, self._is_pinned(identity))
+        func = self._by_id[identity]
+        return None if func.is_hot else func
+
+    def _note_references(self, code: CodeType, namespace: dict[str, object]) -> None:
+        self._packages.update(_package_of(namespace[n]) for n in code.co_names if n in namespace)
+
+
+def _package_of(value: object) -> str:
+    if type(value) is ModuleType:
+        name = value.__name__
+    else:
+        name = inspect.getattr_static(value, "__module__", "")
+        if not isinstance(name, str):
+            name = getattr(value, "__module__", "")
+    return str(name).partition(".")[0]

@@ -1,0 +1,64 @@
+"""The back ends of one measurement, including those whose library is imported on the way."""
+
+from collections.abc import Callable
+from functools import partial
+
+from pytest_halprof.backends.import_watch import ImportWatch
+from pytest_halprof.backends.protocol import Backend, Sink
+from pytest_halprof.backends.registry import BACKENDS, BackendSpec
+from pytest_halprof.errors import HookError
+
+__tracebackhide__ = True
+
+
+class HookedBackends:
+    def __init__(self) -> None:
+        self.failures: dict[BackendSpec, str] = {}
+        self._backends: list[Backend] = []
+        self._watch = ImportWatch({})
+        self._synced = False
+
+    def attach(self, sink: Sink, on_import: Callable[[], None]) -> None:
+        def attach_late(spec: BackendSpec) -> None:
+            with sink.turn:
+                self._attach(spec, sink)
+                on_import()
+
+        late = [spec for spec in BACKENDS if not spec.is_imported()]
+        for spec in BACKENDS:
+            if spec not in late:
+                self._attach(spec, sink)
+        self._watch = ImportWatch({spec.library: partial(attach_late, spec) for spec in late})
+        self._watch.start()
+
+    def detach(self) -> None:
+        self._watch.stop()
+        while self._backends:
+            self._backends.pop().detach()
+
+    def set_synced(self, synced: bool) -> None:
+        self._synced = synced
+        for backend in self._backends:
+            backend.set_synced(synced)
+
+    def drain(self) -> None:
+        for backend in self._backends:
+            backend.drain()
+
+    def end_round(self) -> None:
+        for backend in self._backends:
+            backend.end_round()
+
+    def _attach(self, spec: BackendSpec, sink: Sink) -> None:
+        try:
+            # Listed first, so that even an interrupted attach is undone.
+            self._backends.append(backend := spec.load().create(sink))
+            try:
+                backend.attach()
+            except HookError:
+                self._backends.pop().detach()
+                raise
+        except HookError as error:
+            self.failures[spec] = str(error)
+        else:
+            backend.set_synced(self._synced)

@@ -1,0 +1,271 @@
+"""Bills time, launches and copies to the funcs that are running."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable
+from threading import get_ident
+from typing import NamedTuple
+
+from pytest_halprof.backends.protocol import Clock, Copy, Device, Ticket
+from pytest_halprof.backends.registry import region_finders
+from pytest_halprof.measure.call_tree import Branch
+from pytest_halprof.measure.funcs import HOT_CALLS, Func, Funcs
+from pytest_halprof.measure.naming import ExplicitNames, name_buffer
+
+__tracebackhide__ = True
+
+
+class _Open(NamedTuple):
+    """A func that is running. `start` is None when it is already open further out."""
+
+    func: Func
+    branch: Branch
+    start: int | None
+
+
+class _Lane:
+    """One thread. Its funcs are timed on a clock that runs behind by `unbilled`."""
+
+    __slots__ = ("copying", "depth", "open", "stack", "stopped_at", "unbilled")
+
+    def __init__(self) -> None:
+        self.stack: list[_Open] = []
+        self.open: dict[Func, Branch] = {}
+        self.unbilled = self.copying = self.depth = self.stopped_at = 0
+
+
+class _Lanes(dict[int, _Lane]):
+    def __missing__(self, thread: int) -> _Lane:
+        return self.setdefault(thread, _Lane())
+
+
+class _Turn:
+    __slots__ = ("_clock", "_lanes", "lock")
+
+    def __init__(self, lanes: _Lanes, clock: Clock) -> None:
+        self._lanes, self._clock = lanes, clock
+        # Re-entrant, because a destructor can enqueue work in the middle of a turn.
+        self.lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        now = self._clock()
+        self.lock.acquire()
+        lane = self._lanes[get_ident()]
+        if not lane.depth:
+            lane.stopped_at = now
+        lane.depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        lane = self._lanes[get_ident()]
+        lane.depth -= 1
+        self.lock.release()
+        if not lane.depth:
+            lane.unbilled += self._clock() - lane.stopped_at
+
+
+class _Deferred(NamedTuple):
+    slot: Branch | None
+    callers: list[Branch]
+    lane: _Lane
+    thread: int
+
+    def settle(self, elapsed: int) -> None:
+        if self.slot is not None:
+            self.slot.nanoseconds += elapsed
+            self.slot.untimed -= 1
+        # Another thread's clock has not stood still, so its open funcs have the time already.
+        waiting = () if self.thread == get_ident() else list(self.lane.open.values())
+        for caller in self.callers:
+            if caller not in waiting:
+                caller.nanoseconds += elapsed
+
+
+class Recorder:
+    """The sink of every back end, and the listener of the func tracker."""
+
+    def __init__(
+        self, funcs: Funcs, names: ExplicitNames, drain: Callable[[], None], clock: Clock
+    ) -> None:
+        self.clock = clock
+        self.root = Branch("func", "", None)
+        self.devices: set[Device] = set()
+        self.warnings: dict[str, None] = {}
+        self.hot_calls: dict[Func, int] = {}
+        self.synced_ns: list[int] = []
+        self._funcs, self._names, self._drain = funcs, names, drain
+        self._lanes = _Lanes()
+        self.turn = _Turn(self._lanes, clock)
+        self._main = self._lanes[get_ident()]
+        self._active = self._keeping = False
+        self._round_start = 0
+        self.find_regions()
+
+    def find_regions(self) -> None:
+        """Call this when another device library has been imported."""
+        self._finders = region_finders()
+
+    def begin_round(self, keep: bool) -> None:
+        """A round that is not kept serves to find the hot helpers."""
+        with self.turn.lock:
+            for thread, lane in list(self._lanes.items()):
+                if lane is not self._main and not lane.depth:
+                    self._lanes.pop(thread, None)
+            self._main.unbilled = self._main.copying = 0
+            self._active, self._keeping = True, keep
+            self._round_start = self.clock()
+
+    def end_round(self) -> None:
+        with self.turn.lock:
+            now = self.clock()
+            self._active = False
+            for lane in list(self._lanes.values()):
+                while lane.stack:
+                    self._close(lane, now)
+            calls: Counter[Func] = Counter()
+            for branch in self.root.descendants():
+                if branch.kind == "func" and branch.func is not None:
+                    calls[branch.func] += branch.count
+                if self._keeping:
+                    branch.keep(len(self.synced_ns))
+                branch.reset()
+            if self._keeping:
+                billed = now - self._round_start - self._main.unbilled
+                self.synced_ns.append(max(billed + self._main.copying, 0))
+            self._keeping = False
+        for func, count in calls.items():
+            if count > HOT_CALLS and not (func.pinned or func.uses_device):
+                self._funcs.demote(func)
+                self.hot_calls[func] = count
+
+    def stop(self) -> None:
+        self._active = self._keeping = False
+
+    def enter(self, func: Func, is_call: bool) -> None:
+        if not self._active:
+            return
+        lane = self._lanes[get_ident()]
+        if lane.depth:
+            return
+        self._drain_at_boundary()
+        before = self.clock()
+        parent = self._innermost(lane)
+        if func in lane.open:
+            lane.open[func].count += is_call
+            lane.stack.append(_Open(func, parent, None))
+        else:
+            branch = lane.open[func] = parent.child("func", "", func)
+            branch.count += is_call
+            lane.stack.append(_Open(func, branch, before - lane.unbilled))
+        lane.unbilled += self.clock() - before
+
+    def leave(self, func: Func) -> None:
+        lane = self._lanes[get_ident()]
+        if lane.stack and lane.stack[-1].func is func and not lane.depth:
+            self._drain_at_boundary()
+            before = self.clock()
+            self._close(lane, before)
+            lane.unbilled += self.clock() - before
+
+    def kernel(self, device: Device, name: str, elapsed: int | None) -> Ticket | None:
+        if not self._active:
+            return None
+        lane, parent, func, untracked = self._cause(device)
+        slot = parent.child("kernel", name, func)
+        if not slot.count and not slot.most_per_line:
+            self._note_line(slot)
+        slot.count += 1
+        return self._bill(lane, slot, untracked, elapsed)
+
+    def work(self, device: Device, elapsed: int | None) -> Ticket | None:
+        if not self._active:
+            return None
+        lane, _, _, untracked = self._cause(device)
+        return self._bill(lane, None, untracked, elapsed)
+
+    def copy(self, device: Device, copy: Copy, elapsed: int | None) -> Ticket | None:
+        if not self._active:
+            return None
+        lane, parent, func, _ = self._cause(device)
+        frames = self._funcs.user_frames(sys._getframe())
+        name = name_buffer(copy, frames, self._names, self._finders)
+        slot = parent.child(copy.direction, name, func)
+        self._note_line(slot)
+        slot.count += 1
+        slot.size += copy.size
+        if elapsed is None:
+            slot.untimed += 1
+            return _Deferred(slot, [], lane, get_ident())
+        slot.nanoseconds += elapsed
+        lane.copying += elapsed
+        return None
+
+    def waited(self, elapsed: int) -> None:
+        self._lanes[get_ident()].unbilled -= elapsed
+
+    def warn(self, text: str, always: bool = False) -> None:
+        if self._keeping or always:
+            self.warnings[text] = None
+
+    def _drain_at_boundary(self) -> None:
+        # If another thread has the turn, the work on the device is that thread's.
+        if self.turn.lock.acquire(blocking=False):
+            try:
+                self._drain()
+            finally:
+                self.turn.lock.release()
+
+    def _close(self, lane: _Lane, now: int) -> None:
+        # The round may end while another thread is leaving the same func.
+        for func, branch, start in lane.stack[-1:]:
+            del lane.stack[-1:]
+            if start is not None and lane.open.pop(func, None) is branch:
+                branch.nanoseconds += now - lane.unbilled - start
+
+    def _innermost(self, lane: _Lane) -> Branch:
+        """A worker's funcs hang under whatever the measuring thread is running."""
+        for opened in lane.stack[-1:] or self._main.stack[-1:]:
+            return opened.branch
+        return self.root
+
+    def _cause(self, device: Device) -> tuple[_Lane, Branch, Func | None, list[Branch]]:
+        """The thread, branch and func behind an event, and its callers that no tracker times."""
+        if self._keeping:
+            self.devices.add(device)
+        lane = self._lanes[get_ident()]
+        parent = self._innermost(lane)
+        if lane.stack:
+            for func in lane.open:
+                func.uses_device = True
+            return lane, parent, lane.stack[-1].func, []
+        untracked = []
+        if lane is not self._main:
+            frames = self._funcs.user_frames(sys._getframe())
+            found = dict.fromkeys(filter(None, map(self._funcs.of, frames)))
+            for func in reversed(found):
+                func.uses_device = True
+                parent = parent.child("func", "", func)
+                parent.uncounted = True
+                untracked.append(parent)
+        return lane, parent, parent.func, untracked
+
+    def _bill(
+        self, lane: _Lane, slot: Branch | None, untracked: list[Branch], elapsed: int | None
+    ) -> Ticket | None:
+        if elapsed is None:
+            if slot is not None:
+                slot.untimed += 1
+            return _Deferred(slot, [*lane.open.values(), *untracked], lane, get_ident())
+        lane.unbilled -= elapsed
+        if slot is not None:
+            slot.nanoseconds += elapsed
+        for branch in untracked:
+            branch.nanoseconds += elapsed
+        return None
+
+    def _note_line(self, slot: Branch) -> None:
+        frame = next(self._funcs.user_frames(sys._getframe()), None)
+        if frame is not None:
+            slot.lines[frame.f_code.co_filename, frame.f_lineno or 0] += 1

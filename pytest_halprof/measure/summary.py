@@ -1,0 +1,141 @@
+"""Reduces the recorder's tree to slots."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from pytest_halprof.measure.call_tree import NOTHING, Branch, Line, Tally
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, func_spellings
+from pytest_halprof.model.results import Node, Site, Slot, SlotKey, slot_key
+from pytest_halprof.text import storable
+
+_Path = tuple[SlotKey, ...]
+
+
+@dataclass
+class _Sum:
+    """The branches that make up one node, slot or total."""
+
+    branches: list[Branch] = field(default_factory=list)
+
+    def series(
+        self, rounds: int
+    ) -> tuple[tuple[float, ...] | None, tuple[int, ...] | None, tuple[int, ...]]:
+        table = [[b.rounds.get(number, NOTHING) for b in self.branches] for number in range(rounds)]
+        times = _sums(table, lambda tally: tally.nanoseconds)
+        counts = _sums(table, lambda tally: tally.occurrences)
+        sizes = tuple(sum(tally.size for tally in row) for row in table)
+        return times and tuple(time / 1e9 for time in times), counts, sizes
+
+
+def _sums(table: list[list[Tally]], read: Callable[[Tally], int | None]) -> tuple[int, ...] | None:
+    rows = [[read(tally) for tally in row] for row in table]
+    if any(None in row for row in rows):
+        return None
+    return tuple(sum(filter(None, row)) for row in rows)
+
+
+def summarize(
+    root: Branch, rounds: int, display_path: Callable[[str], str]
+) -> tuple[tuple[Slot, ...], tuple[Node, ...]]:
+    """The slots and the tree, both in the order in which things first ran."""
+    paths = _merge_paths(root)
+    sums: dict[SlotKey, _Sum] = {}
+    for path, part in paths.items():
+        slot_sum = sums.setdefault(path[-1], _Sum())
+        # A func can lie under itself on another thread. Its time counts once.
+        if path[-1] not in path[:-1]:
+            slot_sum.branches += part.branches
+    names = _short_names({key[2] for key in sums if key[2]})
+    slots = tuple(
+        _slot(kind, name or names[func], func, names.get(func), part, rounds, display_path)
+        for (kind, name, func), part in sums.items()
+    )
+    slot_index = {key: index for index, key in enumerate(sums)}
+    node_index = {path: index for index, path in enumerate(paths)}
+    tree = []
+    for path, part in paths.items():
+        times, counts, sizes = part.series(rounds)
+        tree.append(
+            Node(
+                slot=slot_index[path[-1]],
+                parent=node_index.get(path[:-1]),
+                samples_s=times,
+                counts=counts and _compact(counts),
+                bytes=_compact(sizes) if path[-1][0] in DIRECTIONS else None,
+            )
+        )
+    return slots, tuple(tree)
+
+
+def copy_totals(root: Branch, rounds: int) -> list[Slot]:
+    totals = []
+    for direction in DIRECTIONS:
+        part = _Sum([branch for branch in root.descendants() if branch.kind == direction])
+        totals.append(_slot(direction, TOTAL, "", None, part, rounds, None))
+    return totals
+
+
+def _compact(values: tuple[int, ...]) -> tuple[int, ...]:
+    return values[:1] if len(set(values)) == 1 else values
+
+
+def _merge_paths(root: Branch) -> dict[_Path, _Sum]:
+    """Leaves out hot helpers and what ran only during warm-up. Parents come before children."""
+    paths: dict[_Path, _Sum] = {}
+    pending: list[tuple[_Path, Branch]] = [((), child) for child in _children_last_first(root)]
+    while pending:
+        path, branch = pending.pop()
+        is_hot = branch.kind == "func" and branch.func is not None and branch.func.is_hot
+        if not is_hot and (branch.rounds or any(child.rounds for child in branch.descendants())):
+            func = branch.func.id if branch.func else None
+            path = (*path, slot_key(branch.kind, storable(branch.name), func))
+            paths.setdefault(path, _Sum()).branches.append(branch)
+        pending += [(path, child) for child in _children_last_first(branch)]
+    return paths
+
+
+def _children_last_first(branch: Branch) -> Sequence[Branch]:
+    return list(branch.children.values())[::-1]
+
+
+def _short_names(identities: Iterable[str]) -> dict[str, str]:
+    spellings = {identity: func_spellings(identity) for identity in identities}
+    uses = Counter(name for names in spellings.values() for name in set(names))
+    return {
+        identity: next((name for name in names if uses[name] == 1), names[-1])
+        for identity, names in spellings.items()
+    }
+
+
+def _slot(
+    kind: Kind,
+    name: str,
+    func_id: str,
+    func: str | None,
+    part: _Sum,
+    rounds: int,
+    display_path: Callable[[str], str] | None,
+) -> Slot:
+    times, counts, sizes = part.series(rounds)
+    lines: Counter[Line] = sum((branch.most_per_line for branch in part.branches), Counter())
+    if kind == "func":
+        lines = Counter({branch.func.definition for branch in part.branches if branch.func})
+    is_copy = kind in DIRECTIONS
+    return Slot(
+        kind=kind,
+        name=name,
+        func=func,
+        func_id=func_id or None,
+        time_s=median(times) if times else None,
+        count=max(counts) if counts else None,
+        min_count=min(counts) if counts else None,
+        bytes=max(sizes) if is_copy else None,
+        sites=tuple(
+            Site(storable(display_path(file)), line, count if is_copy else None)
+            for (file, line), count in lines.most_common()
+            if display_path
+        ),
+        samples_s=times or (),
+    )

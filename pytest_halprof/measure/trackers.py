@@ -1,0 +1,176 @@
+"""Tells the recorder when a func starts and stops, without touching the user's functions."""
+
+import dis
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from pytest_halprof.errors import HookError
+from pytest_halprof.measure.funcs import Func, Funcs
+
+__tracebackhide__ = True
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_FIRST_ENTRY = bytes([dis.opmap["RESUME"], 0])
+
+
+class Listener(Protocol):
+    def enter(self, func: Func, is_call: bool) -> None:
+        """`is_call` is false when a generator resumes."""
+
+    def leave(self, func: Func) -> None: ...
+
+
+class Tracker(Protocol):
+    def run(self, call: Callable[[], Any]) -> Any:
+        """Track funcs during one call."""
+
+    def close(self) -> None: ...
+
+
+class ProfileTracker:
+    """For Python 3.11. It sees every call, and only threads that start during `run`."""
+
+    def __init__(self, funcs: Funcs, listener: Listener) -> None:
+        self._funcs, self._listener = funcs, listener
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        tracked, classify = self._funcs.tracked, self._funcs.of
+        enter, leave = self._listener.enter, self._listener.leave
+        active = True
+
+        def on_event(frame: FrameType, event: str, argument: object) -> None:
+            if event == "call":
+                code = frame.f_code
+                key = id(code)
+                func = tracked[key] if key in tracked else classify(frame)
+                if not active:
+                    sys.setprofile(other_threads)  # Only a thread can clear its own hook.
+                elif func is not None:
+                    enter(func, not code.co_flags & _RESUMABLE or _is_first_entry(frame))
+            elif event == "return":
+                func = tracked.get(id(frame.f_code))
+                if func is not None and active:
+                    leave(func)
+
+        previous, other_threads = sys.getprofile(), threading.getprofile()
+        restore = _restorer(previous)
+        try:
+            threading.setprofile(on_event)
+            sys.setprofile(on_event)
+            return call()
+        finally:
+            sys.setprofile(None)
+            active = False
+            threading.setprofile(other_threads)
+            restore()
+
+    def close(self) -> None:
+        pass
+
+
+def _is_first_entry(frame: FrameType) -> bool:
+    return frame.f_code.co_code.startswith(_FIRST_ENTRY, frame.f_lasti)
+
+
+def _restorer(profiler: Any) -> Callable[[], None]:
+    if profiler is None or callable(profiler):
+        return lambda: sys.setprofile(profiler)
+    if hasattr(profiler, "enable"):  # cProfile, which sys.setprofile cannot put back.
+        return lambda: profiler.enable()
+    raise HookError(
+        f"Another profiler ({type(profiler).__name__}) is running and could not be resumed after "
+        "the measurement. Switch it off, or use Python 3.12 or later."
+    )
+
+
+if sys.version_info >= (3, 12):
+    _EVENTS = sys.monitoring.events
+    # 0 to 2 and 5 are by convention for debuggers, coverage, profilers and optimizers.
+    _TOOL_IDS = (4, 3, 2, 5, 0, 1)
+
+    class MonitoringTracker:
+        """Sees every thread. Code that is not a func switches itself off the first time it runs."""
+
+        def __init__(self, funcs: Funcs, listener: Listener) -> None:
+            self._funcs, self._listener = funcs, listener
+            self._tool: int | None = None
+            self._instrumented: dict[int, CodeType] = {}
+            self._callbacks: dict[int, Callable[..., object]] = {
+                _EVENTS.PY_START: self._start,
+                _EVENTS.PY_RESUME: self._resume,
+                _EVENTS.PY_THROW: self._throw,
+                _EVENTS.PY_RETURN: self._stop,
+                _EVENTS.PY_YIELD: self._stop,
+                _EVENTS.PY_UNWIND: self._unwind,
+            }
+
+        def run(self, call: Callable[[], Any]) -> Any:
+            tool = self._claim_tool() if self._tool is None else self._tool
+            # Swapping callbacks, unlike changing events, does not deoptimize the user's code.
+            try:
+                for event, callback in self._callbacks.items():
+                    sys.monitoring.register_callback(tool, event, callback)
+                return call()
+            finally:
+                for event in self._callbacks:
+                    sys.monitoring.register_callback(tool, event, None)
+
+        def close(self) -> None:
+            tool, self._tool = self._tool, None
+            if tool is not None:
+                sys.monitoring.set_events(tool, 0)
+                for code in self._instrumented.values():
+                    sys.monitoring.set_local_events(tool, code, 0)
+                sys.monitoring.free_tool_id(tool)
+
+        def _claim_tool(self) -> int:
+            tool = next((i for i in _TOOL_IDS if sys.monitoring.get_tool(i) is None), None)
+            if tool is None:
+                raise HookError(
+                    "Every sys.monitoring tool id is taken. Switch off a debugger or profiler."
+                )
+            self._tool = tool
+            sys.monitoring.use_tool_id(tool, "pytest-halprof")
+            # What an earlier measurement switched off may be a func in this one.
+            sys.monitoring.restart_events()
+            everywhere = _EVENTS.PY_START | _EVENTS.PY_RESUME | _EVENTS.PY_THROW | _EVENTS.PY_UNWIND
+            sys.monitoring.set_events(tool, everywhere)
+            return tool
+
+        def _enter(self, code: CodeType, is_call: bool) -> object:
+            func = self._funcs.tracked.get(id(code)) or self._funcs.of(sys._getframe(2))
+            if func is None:
+                return sys.monitoring.DISABLE
+            if id(code) not in self._instrumented and self._tool is not None:
+                self._instrumented[id(code)] = code
+                exits = _EVENTS.PY_RETURN | _EVENTS.PY_YIELD
+                sys.monitoring.set_local_events(self._tool, code, exits)
+            self._listener.enter(func, is_call)
+            return None
+
+        def _start(self, code: CodeType, offset: int) -> object:
+            return self._enter(code, True)
+
+        def _resume(self, code: CodeType, offset: int) -> object:
+            return self._enter(code, False)
+
+        def _throw(self, code: CodeType, offset: int, error: BaseException) -> None:
+            self._enter(code, False)
+
+        def _stop(self, code: CodeType, offset: int, value: object) -> object:
+            func = self._funcs.tracked.get(id(code))
+            if func is None:
+                return sys.monitoring.DISABLE
+            self._listener.leave(func)
+            return None
+
+        def _unwind(self, code: CodeType, offset: int, error: BaseException) -> None:
+            self._stop(code, offset, None)
+
+    create_tracker: Callable[[Funcs, Listener], Tracker] = MonitoringTracker
+else:
+    create_tracker: Callable[[Funcs, Listener], Tracker] = ProfileTracker

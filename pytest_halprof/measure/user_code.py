@@ -1,0 +1,102 @@
+"""Decides which code is the user's."""
+
+import configparser
+import json
+import os
+import sysconfig
+import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from pytest_halprof.backends.registry import BACKENDS
+
+_NEVER = {"pytest_halprof", "pytest", "_pytest", "pluggy", "numpy"}
+_NEVER.update(spec.library for spec in BACKENDS)
+_STANDARD_LIBRARY = Path(os.path.realpath(sysconfig.get_path("stdlib")))
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+class UserCode:
+    """Files under `root` outside any environment, the project's distribution, and `packages`."""
+
+    def __init__(self, root: Path, packages: Iterable[str] = ()) -> None:
+        self._root = Path(os.path.realpath(root))
+        self._prefixes = tuple(f"{name}." for name in (*packages, *_project_packages(self._root)))
+
+    def includes(self, filename: str, module: str) -> bool:
+        # "<string>" and the like: generated code, such as a dataclass's methods.
+        if filename.startswith("<") or module.partition(".")[0] in _NEVER:
+            return False
+        if _is_standard_library(filename):
+            return False
+        return f"{module}.".startswith(self._prefixes) or _is_project_file(filename, self._root)
+
+    def display_path(self, filename: str) -> str:
+        path = _real_path(filename)
+        return (
+            path.relative_to(self._root) if path.is_relative_to(self._root) else path
+        ).as_posix()
+
+
+@cache
+def _real_path(filename: str) -> Path:
+    return Path(os.path.realpath(filename))
+
+
+@cache
+def _is_standard_library(filename: str) -> bool:
+    path = _real_path(filename)
+    return path.is_relative_to(_STANDARD_LIBRARY) and not _PACKAGE_FOLDERS & set(path.parts)
+
+
+@cache
+def _is_project_file(filename: str, root: Path) -> bool:
+    path = _real_path(filename)
+    # Cython gives its frames relative names, which would resolve to the working directory.
+    if not path.is_relative_to(root) or not (os.path.isabs(filename) or path.exists()):
+        return False
+    folders = [root / folder for folder in path.relative_to(root).parents[:-1]]
+    return not any(map(_is_environment, folders))
+
+
+def _is_environment(folder: Path) -> bool:
+    markers = ("pyvenv.cfg", "conda-meta")
+    return folder.name in _PACKAGE_FOLDERS or any((folder / name).exists() for name in markers)
+
+
+@cache
+def _project_packages(root: Path) -> frozenset[str]:
+    """The top-level packages of the root project, when it is installed outside its checkout."""
+    distributions = [d for d in metadata.distributions() if _was_installed_from(d, root)]
+    for name in _declared_names(root):
+        with suppress(metadata.PackageNotFoundError):
+            distributions.append(metadata.distribution(name))
+    return frozenset(
+        file.parts[0].removesuffix(".py")
+        for distribution in distributions
+        for file in distribution.files or ()
+        if file.suffix == ".py"
+    )
+
+
+def _was_installed_from(distribution: metadata.Distribution, root: Path) -> bool:
+    with suppress(ValueError, AttributeError):
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        return bool(origin.get("url") == root.as_uri())
+    return False
+
+
+def _declared_names(root: Path) -> list[str]:
+    names = []
+    with suppress(OSError, ValueError, AttributeError):
+        settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))
+        tables = settings.get("project", {}), settings.get("tool", {}).get("poetry", {})
+        names += [table.get("name") for table in tables]
+    with suppress(OSError, ValueError, configparser.Error):
+        parser = configparser.ConfigParser(interpolation=None)
+        parser.read(root / "setup.cfg", "utf-8-sig")
+        names.append(parser.get("metadata", "name"))
+    return [name for name in names if isinstance(name, str) and name]
