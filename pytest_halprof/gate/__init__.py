@@ -1,0 +1,1 @@
+"""Budgets, statistics, comparison and the baseline store."""

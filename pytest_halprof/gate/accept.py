@@ -1,0 +1,90 @@
+"""Folds a profile into a baseline, changing no more than it must."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pytest_halprof.gate.compare import entry_for, vanished_backends
+from pytest_halprof.gate.statistics import thin
+from pytest_halprof.gate.store import Store
+from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredCopy, StoredTime
+from pytest_halprof.model.names import DIRECTIONS, split_test_id
+from pytest_halprof.model.results import Profile, Slot, is_gone, is_single_call
+
+
+def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> list[Edit]:
+    """Record the profiles of the tests that passed."""
+    by_module: dict[str, list[Profile]] = {}
+    for profile in profiles:
+        if profile.test_passed:
+            by_module.setdefault(split_test_id(profile.id)[0], []).append(profile)
+
+    def editor(module: str, entries: Sequence[Entry]) -> Iterable[Entry]:
+        by_test: dict[str, dict[object, Entry]] = {}
+        for entry in entries:
+            by_test.setdefault(entry.test, {})[entry.key] = entry
+        for profile in by_module[module]:
+            siblings = by_test.setdefault(split_test_id(profile.id)[1], {})
+            accepted = accept(profile, list(siblings.values()), with_times)
+            siblings[accepted.key] = accepted
+        return [entry for siblings in by_test.values() for entry in siblings.values()]
+
+    return store.edit(list(by_module), editor)
+
+
+def accept(profile: Profile, entries: Sequence[Entry], with_times: bool = True) -> Entry:
+    """The entry that this profile should have. It equals the old one if nothing changed."""
+    old = entry_for(profile, entries)
+    machines = {times.machine: times for times in old.machines} if old else {}
+    if with_times and not is_single_call(profile):
+        machines[profile.machine] = _times(profile, machines.get(profile.machine))
+    without = {*vanished_backends(profile, entries), *(old.accepted_without if old else ())}
+    copies = sorted(_copies(profile), key=lambda copy: copy.key)
+    return Entry(
+        test=split_test_id(profile.id)[1],
+        label=profile.label,
+        backends=profile.backends,
+        accepted_without=tuple(sorted(without)),
+        copies=old.copies if old and set(old.copies) == set(copies) else tuple(copies),
+        machines=tuple(machines[name] for name in sorted(machines)),
+    )
+
+
+def _measured(profile: Profile) -> list[Slot]:
+    return [slot for slot in (*profile.slots, *profile.totals) if not is_gone(slot)]
+
+
+def _copies(profile: Profile) -> Iterator[StoredCopy]:
+    for direction in DIRECTIONS:
+        for slot in _measured(profile):
+            if slot.kind == direction:
+                yield StoredCopy(
+                    kind=direction,
+                    name=slot.name,
+                    func_id=slot.func_id,
+                    count=slot.count or 0,
+                    bytes=slot.bytes or 0,
+                )
+
+
+def _times(profile: Profile, old: MachineTimes | None) -> MachineTimes:
+    stored = {time.key: time for time in old.times} if old else {}
+    times = []
+    for slot in sorted(_measured(profile), key=lambda slot: slot.key):
+        # Keeping what is unchanged lets slow creep add up until it is caught.
+        if slot.key in stored and slot.time_verdict not in ("regressed", "improved", "new"):
+            times.append(stored[slot.key])
+        elif slot.samples_s:
+            times.append(_stored_time(slot))
+    if old and set(old.times) == set(times):
+        return old
+    return MachineTimes(machine=profile.machine, versions=profile.versions, times=tuple(times))
+
+
+def _stored_time(slot: Slot) -> StoredTime:
+    return StoredTime(
+        kind=slot.kind,
+        name=slot.name,
+        func_id=slot.func_id,
+        count=slot.count,
+        bytes=slot.bytes,
+        samples_ns=tuple(round(sample * 1e9) for sample in thin(slot.samples_s)),
+    )

@@ -1,0 +1,139 @@
+"""Checks budgets against a profile."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from statistics import median
+from typing import Literal, TypeVar
+
+from pytest_halprof.errors import suggest
+from pytest_halprof.gate.limits import Budget, Measure
+from pytest_halprof.gate.statistics import by_pass, median_interval
+from pytest_halprof.model.names import DIRECTIONS, func_spellings, matches
+from pytest_halprof.model.results import BudgetResult, Node, Profile, Slot, is_single_call, total
+
+_Number = TypeVar("_Number", int, float)
+
+
+def check_budgets(profile: Profile, budgets: Iterable[Budget]) -> tuple[BudgetResult, ...]:
+    return tuple(result for budget in budgets for result in _check(profile, budget))
+
+
+def _check(profile: Profile, budget: Budget) -> Iterator[BudgetResult]:
+    nodes = _select(profile, budget)
+    slots = tuple(dict.fromkeys(node.slot for node in nodes))
+    applies = budget.device is None or any(matches(budget.device, d) for d in profile.devices)
+    obstacle = _obstacle(profile, budget, nodes)
+    for measure, limit in budget.limits.items():
+        result = partial(
+            BudgetResult, selector=str(budget), measure=measure, limit=limit, slots=slots
+        )
+        if not applies:
+            devices = ", ".join(profile.devices) or "no device"
+            yield result(outcome="not_applied", reason=f"It ran on {devices}.")
+            continue
+        series = _series(profile, budget, nodes, measure)
+        if obstacle or series is None:
+            yield result(outcome="unobservable", reason=obstacle or _why_unseen(profile, measure))
+            continue
+        unmatched = budget.kind and not nodes and budget.pattern != "*"
+        reason = _no_match(profile, budget) if unmatched else None
+        if measure == "max_time":
+            outcome = _time_outcome(series, profile.passes, limit)
+            yield result(actual=median(series), outcome=outcome, reason=reason)
+        else:
+            over = max(series) > limit
+            yield result(
+                actual=max(series), outcome="exceeded" if over else "passed", reason=reason
+            )
+
+
+def _time_outcome(
+    samples: Sequence[float], passes: Sequence[int], limit: float
+) -> Literal["passed", "exceeded", "inconclusive"]:
+    if all(median_interval(part).low > limit for part in by_pass(samples, passes)):
+        return "exceeded"
+    return "passed" if median(samples) <= limit else "inconclusive"
+
+
+def _matches(slot: Slot, pattern: str) -> bool:
+    if slot.kind == "func":
+        return matches(pattern, *func_spellings(slot.func_id or ""))
+    return matches(pattern, slot.name, f"{slot.func}.{slot.name}")
+
+
+def _select(profile: Profile, budget: Budget) -> list[Node]:
+    """The outermost nodes that match, inside `within`."""
+    selected = []
+    inside: dict[int | None, bool] = {None: budget.within is None}
+    covered: dict[int | None, bool] = {None: False}
+    for index, node in enumerate(profile.tree):
+        slot = profile.slots[node.slot]
+        is_match = slot.kind == budget.kind and _matches(slot, budget.pattern)
+        if is_match and inside[node.parent] and not covered[node.parent]:
+            selected.append(node)
+        covered[index] = covered[node.parent] or (is_match and inside[node.parent])
+        inside[index] = inside[node.parent] or _is_func(slot, budget.within)
+    return selected
+
+
+def _is_func(slot: Slot, pattern: str | None) -> bool:
+    return pattern is not None and slot.kind == "func" and _matches(slot, pattern)
+
+
+def _obstacle(profile: Profile, budget: Budget, nodes: list[Node]) -> str | None:
+    """Why a pass would be vacuous."""
+    if budget.kind in DIRECTIONS and not profile.backends:
+        return (
+            "No back end saw any device work, so copies could not be observed. Check that the "
+            "pipeline runs on a device, and see `halprof doctor`."
+        )
+    if budget.within and not any(_is_func(slot, budget.within) for slot in profile.slots):
+        funcs = _names(profile, "func")
+        return f"No func matches within={budget.within!r}. {suggest(budget.within, funcs)}"
+    may_be_empty = budget.pattern == "*" or 0 in budget.limits.values()
+    return None if nodes or not budget.kind or may_be_empty else _no_match(profile, budget)
+
+
+def _no_match(profile: Profile, budget: Budget) -> str:
+    noun = "buffer" if budget.kind in DIRECTIONS else budget.kind
+    elsewhere = {slot.kind for slot in profile.slots if _matches(slot, budget.pattern)}
+    if budget.kind in elsewhere:
+        hint = f"There is one outside {budget.within}."
+    elif elsewhere:
+        hint = f"Did you mean {' or '.join(f'{kind}=' for kind in sorted(elsewhere))}?"
+    else:
+        hint = suggest(budget.pattern, _names(profile, budget.kind))
+    return f"No {noun} matches {budget.pattern!r}. {hint}"
+
+
+def _names(profile: Profile, kind: str | None) -> list[str]:
+    return [slot.name for slot in profile.slots if slot.kind == kind]
+
+
+def _series(
+    profile: Profile, budget: Budget, nodes: list[Node], measure: Measure
+) -> Sequence[float] | None:
+    if measure == "max_count":
+        return _add([node.counts for node in nodes], profile.rounds)
+    if measure == "max_bytes":
+        return _add([node.bytes for node in nodes], profile.rounds)
+    if is_single_call(profile):
+        return None
+    if budget.kind is None:
+        wall = total(profile, "wall")
+        return wall.samples_s if wall else None
+    return _add([node.samples_s for node in nodes], profile.rounds)
+
+
+def _add(parts: list[tuple[_Number, ...] | None], rounds: int) -> list[_Number] | None:
+    """Round by round. A part with one value had it in every round."""
+    known = [part for part in parts if part is not None]
+    if len(known) < len(parts):
+        return None
+    return [sum(part[index % len(part)] for part in known) for index in range(rounds)]
+
+
+def _why_unseen(profile: Profile, measure: Measure) -> str:
+    if measure == "max_time" and is_single_call(profile):
+        return "One cold call gives no time to judge. Allow more rounds, or drop max_time."
+    return "That figure could not be observed. The warnings in the report say why."

@@ -1,0 +1,72 @@
+"""A budget as the user states it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_halprof.errors import UsageError, suggest
+from pytest_halprof.model.names import func_spellings, matches
+from pytest_halprof.text import storable
+from pytest_halprof.units import parse_count, parse_size, parse_time
+
+__tracebackhide__ = True
+
+Selector = Literal["func", "kernel", "to_device", "to_host"]
+Measure = Literal["max_time", "max_count", "max_bytes"]
+_SELECTORS: tuple[Selector, ...] = ("func", "kernel", "to_device", "to_host")
+_NARROWERS = ("within", "device", "label")
+_PARSERS = {"max_time": parse_time, "max_count": parse_count, "max_bytes": parse_size}
+_MEASURES: tuple[Measure, ...] = ("max_time", "max_count", "max_bytes")
+
+
+@dataclass(frozen=True, eq=False)
+class Budget:
+    kind: Selector | None
+    pattern: str
+    limits: Mapping[Measure, float]
+    within: str | None
+    device: str | None
+    label: str | None
+
+    def __str__(self) -> str:
+        parts = [f"{self.kind}={self.pattern!r}" if self.kind else "wall time"]
+        parts += [f"{key}={getattr(self, key)!r}" for key in _NARROWERS if getattr(self, key)]
+        return " ".join(parts)
+
+    def names_func(self, func_id: str) -> bool:
+        patterns = (self.pattern if self.kind == "func" else None, self.within)
+        spellings = func_spellings(func_id)
+        return any(matches(p, *spellings) for p in patterns if p is not None and p != "*")
+
+
+def parse_budget(keywords: Mapping[str, object]) -> Budget:
+    known = (*_SELECTORS, *_MEASURES, *_NARROWERS)
+    for key in keywords:
+        if key not in known:
+            raise UsageError(f"A budget has no keyword {key!r}. {suggest(key, known)}")
+    given = {key: value for key, value in keywords.items() if value is not None}
+    names = {key: parse_name(given[key], key) for key in (*_SELECTORS, *_NARROWERS) if key in given}
+    selectors = [key for key in _SELECTORS if key in given]
+    if len(selectors) > 1:
+        hint = " To narrow one to a func, use within=." if "func" in selectors else ""
+        raise UsageError(
+            f"A budget takes one selector, not {' and '.join(selectors)}. "
+            f"Write a budget for each.{hint}"
+        )
+    kind = selectors[0] if selectors else None
+    limits = {key: _PARSERS[key](given[key], key) for key in _MEASURES if key in given}
+    if not limits:
+        raise UsageError("A budget needs a limit: max_time, max_count or max_bytes.")
+    if "max_bytes" in limits and kind not in ("to_device", "to_host"):
+        raise UsageError("max_bytes applies to copies. Add to_device= or to_host=.")
+    for key in ("max_count", "within"):
+        if key in given and kind is None:
+            raise UsageError(f"{key} needs a selector: func=, kernel=, to_device= or to_host=.")
+    pattern = names[kind] if kind else ""
+    return Budget(kind, pattern, limits, *(names.get(key) for key in _NARROWERS))
+
+
+def parse_name(value: object, what: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{what} must be a string that is not empty, not {value!r}.")
+    return storable(value)

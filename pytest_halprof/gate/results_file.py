@@ -1,0 +1,30 @@
+"""Reads and writes the file of `--halprof-json`."""
+
+from pathlib import Path
+
+from pytest_halprof.errors import FileError
+from pytest_halprof.gate.json_input import FileKind, convert, read_json
+from pytest_halprof.gate.json_output import to_json, write_files
+from pytest_halprof.model.results import RESULTS_FORMAT, Results
+
+RESULTS = FileKind(
+    noun="results file",
+    format=RESULTS_FORMAT,
+    most_bytes=2**30,
+    remedy="Write it again with `pytest --halprof --halprof-json=FILE`.",
+)
+
+
+class IsABaseline(FileError):
+    pass
+
+
+def read_results(path: Path) -> Results:
+    document = read_json(path, RESULTS)
+    if "baselines" in document:
+        raise IsABaseline(f"{path} is a baseline, not a results file. {RESULTS.remedy}")
+    return convert(document, Results, path, RESULTS)
+
+
+def write_results(path: Path, results: Results) -> None:
+    write_files({path: to_json(results)})

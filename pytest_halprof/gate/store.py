@@ -1,0 +1,116 @@
+"""The folder of baselines: one file for each test module."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_halprof.errors import FileError
+from pytest_halprof.gate.json_input import FileKind, convert, read_json
+from pytest_halprof.gate.json_output import PARTIAL_FILES, to_json, unwritable, write_files
+from pytest_halprof.model.baseline import BASELINE_FORMAT, BaselineFile, Edit, Entry
+from pytest_halprof.units import format_size
+
+DEFAULT_FOLDER = ".halprof"
+BASELINE = FileKind(
+    noun="baseline",
+    format=BASELINE_FORMAT,
+    most_bytes=32 * 2**20,
+    remedy="Restore it from version control, or delete it and run `halprof update`.",
+)
+_LOCK = ".lock"
+_LOCK_TIMEOUT_S = 120
+
+Editor = Callable[[str, Sequence[Entry]], Iterable[Entry]]
+"""Given a module and its entries, returns the entries that it should have."""
+
+
+def read_baseline(path: Path) -> tuple[Entry, ...]:
+    return convert(read_json(path, BASELINE), BaselineFile, path, BASELINE).baselines
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._by_test: dict[str, dict[str, list[Entry]]] = {}
+
+    def path(self, module: str) -> Path:
+        relative = Path(f"{module}.json")
+        if relative.anchor or ".." in relative.parts:
+            raise FileError(f"The module {module!r} lies outside the baseline folder.")
+        return self.folder / relative
+
+    def modules(self) -> list[str]:
+        # Two suffixes, as in test_blur.py.json: the folder may hold other JSON files too.
+        files = self.folder.rglob("*.*.json")
+        return sorted(file.relative_to(self.folder).with_suffix("").as_posix() for file in files)
+
+    def read(self, module: str) -> tuple[Entry, ...]:
+        path = self.path(module)
+        try:
+            os.lstat(path)
+        except FileNotFoundError:
+            return ()
+        except OSError:
+            pass  # Reading it says what is wrong.
+        return read_baseline(path)
+
+    def entries_of(self, module: str, test: str) -> Sequence[Entry]:
+        """As they were when the module was first asked for."""
+        if module not in self._by_test:
+            by_test: dict[str, list[Entry]] = {}
+            for entry in self.read(module):
+                by_test.setdefault(entry.test, []).append(entry)
+            self._by_test[module] = by_test
+        return self._by_test[module].get(test, ())
+
+    def plan(self, modules: Iterable[str], editor: Editor) -> list[Edit]:
+        """What `edit` would change."""
+        edits = []
+        for module in modules:
+            before = self.read(module)
+            after = tuple(sorted(editor(module, before), key=lambda entry: entry.key))
+            if set(after) != set(before):
+                edits.append(Edit(module, before, after))
+        return edits
+
+    def edit(self, modules: Sequence[str], editor: Editor) -> list[Edit]:
+        if not self.plan(modules, editor):
+            return []
+        with self._locked():
+            # Read again: another update may have finished in the meantime.
+            edits = self.plan(modules, editor)
+            write_files({self.path(e.module): self._encode(e) for e in edits if e.after})
+            for edit in edits:
+                if not edit.after:
+                    self.path(edit.module).unlink()
+        return edits
+
+    def _encode(self, edit: Edit) -> bytes:
+        data = to_json(BaselineFile(BASELINE_FORMAT, edit.after))
+        if len(data) > BASELINE.most_bytes:
+            raise FileError(
+                f"{self.path(edit.module)} would exceed {format_size(BASELINE.most_bytes)}, so "
+                "nothing was written. Split the test module, or use --halprof-copies-only."
+            )
+        return data
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / _LOCK, timeout=_LOCK_TIMEOUT_S):
+                if not (ignore := self.folder / ".gitignore").exists():
+                    write_files({ignore: f"{_LOCK}\n{PARTIAL_FILES}\n".encode()})
+                for leftover in self.folder.rglob(PARTIAL_FILES):
+                    leftover.unlink()
+                yield
+        except Timeout:
+            raise FileError(
+                f"Another update has held {self.folder / _LOCK} for {_LOCK_TIMEOUT_S} s, so "
+                "nothing was written. Let it finish or stop it, then try again."
+            ) from None
+        except OSError as error:
+            raise unwritable(self.folder, error) from None
