@@ -1,0 +1,75 @@
+"""What a baseline holds, and what an update changed in it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+
+from pytest_halprof.model.baseline import Edit, Entry, StoredCopy, StoredTime
+from pytest_halprof.model.names import TOTAL
+from pytest_halprof.reports.lines import Line, copies_words, slot_words, title
+from pytest_halprof.units import format_time
+
+
+def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
+    for entry in entries:
+        yield Line(
+            f"{_title(module, entry)}   {', '.join(entry.backends) or 'host only'}", "heading"
+        )
+        yield from (Line(f"  {_name(copy)}: {_figure(copy)}") for copy in entry.copies)
+        for machine in entry.machines:
+            yield Line(f"  times on {machine.machine} ({', '.join(machine.versions)})")
+            yield from (Line(f"    {_name(time)}: {_figure(time)}") for time in machine.times)
+        if not entry.machines:
+            yield Line("  no times")
+
+
+def render_edits(edits: Iterable[Edit], removed: str = "removed") -> Iterator[Line]:
+    for module, before, after in edits:
+        old = {entry.key: entry for entry in before}
+        for entry in after:
+            previous = old.pop(entry.key, None)
+            if entry != previous:
+                verb = "updated" if previous else "recorded"
+                yield Line(f"{verb} {_title(module, entry)}", "good")
+                yield from (Line(f"  {change}") for change in _changes(previous, entry))
+        yield from (Line(f"{removed} {_title(module, entry)}") for entry in old.values())
+
+
+def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
+    if new.accepted_without != (old.accepted_without if old else ()):
+        yield f"accepted that it runs without {', '.join(new.accepted_without)}"
+    if old is None:
+        yield from (f"{_name(c)}: {_figure(c)}" for c in new.copies if c.name == TOTAL)
+    else:
+        yield from _differences(old.copies, new.copies)
+    for machine in new.machines:
+        previous = old.times_on(machine.machine) if old else None
+        if previous is None:
+            yield f"times on {machine.machine}"
+        else:
+            yield from _differences(previous.times, machine.times)
+
+
+def _differences(
+    before: Sequence[StoredCopy | StoredTime], after: Sequence[StoredCopy | StoredTime]
+) -> Iterator[str]:
+    old = {record.key: record for record in before}
+    for record in after:
+        previous = old.pop(record.key, None)
+        if record != previous:
+            was = _figure(previous) if previous else "new"
+            yield f"{_name(record)}: {was} -> {_figure(record)}"
+    yield from (f"{_name(record)}: {_figure(record)} -> gone" for record in old.values())
+
+
+def _title(module: str, entry: Entry) -> str:
+    return title(f"{module}::{entry.test}", entry.label)
+
+
+def _name(record: StoredCopy | StoredTime) -> str:
+    return slot_words(record.kind, record.name, record.func_id)
+
+
+def _figure(record: StoredCopy | StoredTime) -> str:
+    if isinstance(record, StoredCopy):
+        return copies_words(record.count, record.bytes)
+    return format_time(median(record.samples_s))

@@ -1,0 +1,184 @@
+"""Why a test failed: the cause first, then where it is."""
+
+from collections.abc import Iterator
+
+from pytest_halprof.model.checks import OWN, TIME_CHECK
+from pytest_halprof.model.names import DIRECTIONS, TOTAL
+from pytest_halprof.model.results import Profile, Slot
+from pytest_halprof.reports.lines import (
+    Line,
+    as_text,
+    budget_words,
+    change_words,
+    direction_words,
+    slot_words,
+)
+from pytest_halprof.text import counted
+from pytest_halprof.units import format_size, format_sizes, format_time
+
+_MOST_OFFENDERS = 8
+
+
+def explain(profile: Profile, accept_command: str | None = None) -> str:
+    prefix = "" if profile.label is None else f"[{profile.label}] "
+    lines = [text if text.startswith(" ") else prefix + text for text in _causes(profile)]
+    if accept_command and set(profile.failures) - {"inconclusive", *OWN}:
+        lines.append(f"To accept this as the baseline: {accept_command}")
+    return as_text(map(Line, lines))
+
+
+def _causes(profile: Profile) -> Iterator[str]:
+    failures = profile.failures
+    yield from profile.errors
+    yield from _budgets(profile)
+    if "empty" in failures:
+        yield "Nothing was profiled: no func of yours ran, and no back end saw device work."
+    if "vanished" in failures:
+        yield (
+            f"The baseline used {', '.join(profile.vanished)}, but this run did no work there. "
+            "Has it fallen back to the CPU? See `halprof doctor`."
+        )
+    for total in profile.totals:
+        if total.copies_verdict == "regressed" and "copies" in failures:
+            yield from _copies(profile, total, "More")
+    yield from _times(profile)
+    if "stale" in failures:
+        yield from _improvements(profile)
+    if "inconclusive" in failures:
+        for slot in (*profile.slots, *profile.totals):
+            if slot.time_verdict == "inconclusive":
+                yield f"{_timing(slot, 'is inconclusive')}. Use a quieter machine or more rounds."
+    if "missing" in failures:
+        what = "baseline" if profile.baseline == "none" else f"times from {profile.machine}"
+        yield f"This test has no {what}."
+
+
+def _budgets(profile: Profile) -> Iterator[str]:
+    for budget in profile.budgets:
+        is_time = budget.measure == "max_time"
+        check = {
+            "exceeded": "time-budgets" if is_time else "budgets",
+            "unobservable": "budgets",
+            "inconclusive": "inconclusive",
+        }.get(budget.outcome)
+        if check in profile.failures:
+            yield budget_words(budget)
+            if budget.outcome == "exceeded":
+                slots = [profile.slots[index] for index in budget.slots]
+                field = {"max_time": "time_s", "max_count": "count", "max_bytes": "bytes"}
+                slots.sort(key=lambda slot: -(getattr(slot, field[budget.measure]) or 0))
+                yield from _offenders([_usage(slot, is_time) for slot in slots])
+
+
+def _usage(slot: Slot, with_time: bool) -> str:
+    figures = [format_time(slot.time_s)] if with_time and slot.time_s is not None else []
+    noun = ("launch", "launches") if slot.kind == "kernel" else ("call", "calls")
+    is_copy = slot.kind in DIRECTIONS
+    figures.append(_amount(slot) if is_copy else counted(slot.count or 0, *noun))
+    return f"{slot_words(slot.kind, slot.name, slot.func_id)}: {', '.join(figures)}{_where(slot)}"
+
+
+def _copies(profile: Profile, total: Slot, more_or_fewer: str) -> Iterator[str]:
+    yield (
+        f"{more_or_fewer} copying {direction_words(total.kind)} than the baseline: {_totals(total)}"
+    )
+    shown = (total.copies_verdict, "new", "gone")
+    slots = [s for s in profile.slots if s.kind == total.kind and s.copies_verdict in shown]
+    by_count = total.count != total.baseline_count
+    slots.sort(key=lambda slot: -_growth(slot, by_count))
+    yield from _offenders([_copy_change(slot) for slot in slots])
+
+
+def _growth(slot: Slot, by_count: bool) -> int:
+    if by_count:
+        return (slot.count or 0) - (slot.baseline_count or 0)
+    return (slot.bytes or 0) - (slot.baseline_bytes or 0)
+
+
+def _totals(slot: Slot) -> str:
+    now, before = format_sizes(slot.bytes or 0, slot.baseline_bytes or 0)
+    copies = counted(slot.count or 0, "copy", "copies")
+    return f"{copies} and {now}, against {slot.baseline_count:,} and {before}"
+
+
+def _copy_change(slot: Slot) -> str:
+    name = f"{slot.name} in {slot.func}" if slot.func else slot.name
+    if slot.copies_verdict == "gone":
+        return f"{name}: gone"
+    if slot.copies_verdict == "new":
+        return f"{name}: new, {_amount(slot)}{_where(slot)}"
+    return f"{name}: {_totals(slot)}{_where(slot)}"
+
+
+def _amount(slot: Slot) -> str:
+    count, size = slot.count or 0, slot.bytes or 0
+    if count > 1:
+        return f"{count:,} copies averaging {format_size(round(size / count))}"
+    return f"{counted(count, 'copy', 'copies')} of {format_size(size)}"
+
+
+def _times(profile: Profile) -> Iterator[str]:
+    regressed = [
+        slot
+        for slot in (*profile.slots, *profile.totals)
+        if slot.time_verdict == "regressed" and TIME_CHECK[slot.kind] in profile.failures
+    ]
+    outer = _callers_of(profile, [slot for slot in regressed if slot.kind == "func"])
+    causes = [slot for slot in regressed if slot not in outer and slot.name != TOTAL]
+    causes.sort(key=lambda slot: (slot.kind == "kernel", -_slowdown(slot)))
+    for slot in causes[:_MOST_OFFENDERS]:
+        yield _timing(slot, "is slower than the baseline") + _where(slot)
+    for slot in regressed:
+        if slot.name == TOTAL and not any(cause.kind == slot.kind for cause in causes):
+            verb = "is" if slot.kind == "wall" else "are"
+            yield _timing(slot, f"{verb} slower than the baseline")
+            buffers = [s for s in profile.slots if s.kind == slot.kind and s.time_s is not None]
+            buffers.sort(key=lambda buffer: -(buffer.time_s or 0))
+            yield from _offenders([_usage(buffer, with_time=True) for buffer in buffers])
+    if regressed and profile.baseline_versions != profile.versions:
+        then = ", ".join(sorted(set(profile.baseline_versions) - set(profile.versions)))
+        now = ", ".join(sorted(set(profile.versions) - set(profile.baseline_versions)))
+        yield f"  The baseline was recorded with {then}; this run has {now}."
+
+
+def _slowdown(slot: Slot) -> float:
+    return (slot.time_s or 0) - (slot.baseline_time_s or 0)
+
+
+def _callers_of(profile: Profile, slots: list[Slot]) -> set[Slot]:
+    callers = set()
+    for node in profile.tree:
+        slot, parent = profile.slots[node.slot], node.parent
+        while parent is not None and slot in slots:
+            callers.add(profile.slots[profile.tree[parent].slot])
+            parent = profile.tree[parent].parent
+    return callers
+
+
+def _improvements(profile: Profile) -> Iterator[str]:
+    for slot in (*profile.slots, *profile.totals):
+        if slot.name == TOTAL and slot.copies_verdict == "improved":
+            yield from _copies(profile, slot, "The baseline is stale. Less")
+        if slot.time_verdict == "improved":
+            yield f"The baseline is stale: {_timing(slot, 'got faster')}"
+
+
+def _timing(slot: Slot, predicate: str) -> str:
+    now = "no time" if slot.time_s is None else format_time(slot.time_s)
+    change = change_words(slot.time_s, slot.baseline_time_s)
+    return (
+        f"{slot_words(slot.kind, slot.name, slot.func_id)} {predicate}: {now} against "
+        f"{format_time(slot.baseline_time_s or 0)}{f' ({change})' if change else ''}"
+    )
+
+
+def _where(slot: Slot) -> str:
+    places = [f"{site.file}:{site.line}" for site in slot.sites[:3]]
+    more = f" and {len(slot.sites) - 3} more" if len(slot.sites) > 3 else ""
+    return f", at {', '.join(places)}{more}" if places else ""
+
+
+def _offenders(lines: list[str]) -> Iterator[str]:
+    yield from (f"  {line}" for line in lines[:_MOST_OFFENDERS])
+    if len(lines) > _MOST_OFFENDERS:
+        yield f"  and {len(lines) - _MOST_OFFENDERS} more"

@@ -1,0 +1,80 @@
+"""Lines of a report, and the wording that the reports share."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
+from pytest_halprof.model.results import BudgetResult, Profile, Slot
+from pytest_halprof.text import counted, printable
+from pytest_halprof.units import format_size, format_sizes, format_time
+
+Tone = Literal["plain", "heading", "good", "bad", "doubtful"]
+
+
+class Line(NamedTuple):
+    text: str
+    tone: Tone = "plain"
+
+
+def as_text(lines: Iterable[Line]) -> str:
+    return "\n".join(printable(line.text) for line in lines)
+
+
+def title(test_id: str, label: str | None) -> str:
+    return test_id if label is None else f"{test_id} (label {label})"
+
+
+def direction_words(kind: str) -> str:
+    return kind.replace("_", " ")
+
+
+def copies_words(count: int | None, size: int | None) -> str:
+    return f"{counted(count or 0, 'copy', 'copies')}, {format_size(size or 0)}"
+
+
+def slot_words(kind: str, name: str, func_id: str | None) -> str:
+    """A slot in a sentence."""
+    if kind == "wall":
+        return "wall time"
+    if name == TOTAL:
+        return f"all copies {direction_words(kind)}"
+    place = f" in {func_spellings(func_id)[0]}" if func_id and kind != "func" else ""
+    if kind in DIRECTIONS:
+        return f"{name} {direction_words(kind)}{place}"
+    return f"{kind} {name}{place}"
+
+
+def buffer_names(profile: Profile) -> dict[Slot, str]:
+    """Qualified by their func only where two collide."""
+    buffers = [slot for slot in profile.slots if slot.kind in DIRECTIONS]
+    uses = Counter((slot.kind, slot.name) for slot in buffers)
+    return {
+        slot: f"{slot.func}.{slot.name}"
+        if uses[slot.kind, slot.name] > 1 and slot.func
+        else slot.name
+        for slot in buffers
+    }
+
+
+def change_words(now: float | None, before: float | None) -> str:
+    if now is None or not before:
+        return ""
+    return f"{now / before:.1f}x" if now >= 3 * before else f"{now / before - 1:+.0%}"
+
+
+def budget_words(budget: BudgetResult) -> str:
+    if budget.measure == "max_time":
+        limit, actual = format_time(budget.limit), format_time(budget.actual or 0)
+    elif budget.measure == "max_bytes":
+        limit, actual = format_sizes(int(budget.limit), int(budget.actual or 0))
+    else:
+        limit, actual = f"{budget.limit:,.0f}", f"{budget.actual or 0:,.0f}"
+    stated = f"budget {budget.selector}, {budget.measure} {limit}"
+    return {
+        "passed": f"{stated}: met, at {actual}. {budget.reason or ''}".removesuffix(". "),
+        "exceeded": f"{stated}: exceeded, at {actual}",
+        "inconclusive": f"{stated}: inconclusive, at {actual} but too noisy to be sure",
+        "unobservable": f"{stated}: cannot be checked. {budget.reason}",
+        "not_applied": f"{stated}: not applied. {budget.reason}",
+    }[budget.outcome]
