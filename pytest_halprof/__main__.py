@@ -1,0 +1,3 @@
+from pytest_halprof.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,74 @@
+"""`halprof compare`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_halprof.errors import UsageError
+from pytest_halprof.gate.accept import accept
+from pytest_halprof.gate.compare import compare, without_verdicts
+from pytest_halprof.gate.policy import Policy, parse_fail_on
+from pytest_halprof.gate.results_file import read_results
+from pytest_halprof.gate.store import Store
+from pytest_halprof.model.baseline import Entry
+from pytest_halprof.model.checks import DEFAULT_TOLERANCE
+from pytest_halprof.model.names import split_test_id
+from pytest_halprof.model.results import Profile
+from pytest_halprof.reports.failure import explain
+from pytest_halprof.reports.lines import Line, as_text, title
+from pytest_halprof.reports.terminal import render
+from pytest_halprof.units import parse_tolerance
+
+
+def compare_files(
+    before: Path, after: Path, tolerance_text: str | None, fail_on: str | None
+) -> tuple[str, int]:
+    policy = Policy() if fail_on is None else Policy(parse_fail_on(fail_on, "--fail-on"))
+    tolerance = DEFAULT_TOLERANCE
+    if tolerance_text is not None:
+        tolerance = parse_tolerance(tolerance_text, "--tolerance")
+    earlier = () if before.is_dir() else _profiles(before)
+    entries_of = _from_folder(before) if before.is_dir() else _from_profiles(earlier)
+    results = read_results(after)
+    profiles = [
+        policy.decide(compare(without_verdicts(profile), entries_of(profile.id), tolerance))
+        for profile in _checked(after, results.tests)
+    ]
+    if all(profile.baseline == "none" and not profile.vanished for profile in profiles):
+        raise UsageError(
+            f"{before} and {after} have no measurement in common, so nothing was compared. "
+            "Both must come from the same tests."
+        )
+    lines = list(render(replace(results, tests=tuple(profiles))))
+    absent = {p.id for p in earlier} - {p.id for p in profiles}
+    lines += (Line(f"  only in {before}: {test_id}") for test_id in sorted(absent))
+    parts = [as_text(lines)]
+    for profile in profiles:
+        if profile.failures:
+            parts.append(f"{as_text([Line(title(profile.id, None))])}\n{explain(profile)}")
+    return "\n\n".join(parts), int(any(profile.failures for profile in profiles))
+
+
+def _profiles(path: Path) -> Sequence[Profile]:
+    return _checked(path, read_results(path).tests)
+
+
+def _checked(path: Path, profiles: Sequence[Profile]) -> Sequence[Profile]:
+    for profile in profiles:
+        if len(profile.totals) != (3 if profile.backends else 1):
+            raise UsageError(f"{path} lacks the totals of {profile.id}. Measure it again.")
+    return profiles
+
+
+def _from_folder(folder: Path) -> Callable[[str], Sequence[Entry]]:
+    store = Store(folder)
+    return lambda test_id: store.entries_of(*split_test_id(test_id))
+
+
+def _from_profiles(profiles: Sequence[Profile]) -> Callable[[str], Sequence[Entry]]:
+    entries: dict[str, list[Entry]] = {}
+    for profile in profiles:
+        if not profile.errors:
+            entries.setdefault(profile.id, []).append(accept(profile, ()))
+    return lambda test_id: entries.get(test_id, ())

@@ -1,0 +1,91 @@
+"""Measures and judges for one test."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from pytest_halprof.errors import FileError, UsageError
+from pytest_halprof.gate.budgets import check_budgets
+from pytest_halprof.gate.compare import compare
+from pytest_halprof.gate.limits import Budget
+from pytest_halprof.gate.store import Store
+from pytest_halprof.integration.markers import Options
+from pytest_halprof.integration.settings import Settings
+from pytest_halprof.measure.measurement import Measurement
+from pytest_halprof.measure.naming import ExplicitNames
+from pytest_halprof.measure.workload import Workload
+from pytest_halprof.model.baseline import Entry
+from pytest_halprof.model.names import split_test_id
+from pytest_halprof.model.results import Profile
+
+__tracebackhide__ = True
+
+
+class TestProfiler:
+    def __init__(self, test_id: str, settings: Settings, store: Store) -> None:
+        self.test_id = test_id
+        self.names = ExplicitNames()
+        self.profiles: list[Profile] = []
+        self.unused_budgets: list[Budget] = []
+        self.has_fixture = False
+        self.is_judged = False
+        self._settings, self._store = settings, store
+        self._budgets: list[Budget] = []
+
+    def start(self, marked_budgets: Iterable[Budget]) -> None:
+        self.has_fixture = True
+        for budget in marked_budgets:
+            self.add_budget(budget)
+
+    def add_budget(self, budget: Budget) -> None:
+        self._require_open()
+        self._budgets.append(budget)
+        self.unused_budgets.append(budget)
+
+    def measure(self, workload: Workload, options: Options, label: str | None) -> Any:
+        self._require_open()
+        settings = self._settings
+        budgets = [budget for budget in self._budgets if budget.label in (None, label)]
+        tolerance = settings.tolerance if options.tolerance is None else options.tolerance
+        entries, errors = self._baseline()
+
+        def judged(profile: Profile) -> Profile:
+            profile = replace(
+                profile,
+                id=self.test_id,
+                label=label,
+                machine=settings.machine or profile.machine,
+                budgets=check_budgets(profile, budgets),
+                errors=profile.errors + errors,
+            )
+            with_times = not settings.policy.copies_only
+            return settings.policy.decide(compare(profile, entries, tolerance, with_times))
+
+        with Measurement(
+            workload,
+            options.plan,
+            settings.root,
+            settings.packages,
+            self.names,
+            is_pinned=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
+        ) as measurement:
+            profile = judged(measurement.sample())
+            if settings.policy.needs_confirming(profile):
+                profile = judged(measurement.sample())
+            self.profiles.append(profile)
+            self.unused_budgets = [b for b in self.unused_budgets if b not in budgets]
+            return measurement.result
+
+    def _baseline(self) -> tuple[Sequence[Entry], tuple[str, ...]]:
+        try:
+            return self._store.entries_of(*split_test_id(self.test_id)), ()
+        except FileError as error:
+            return (), (str(error),)
+
+    def _require_open(self) -> None:
+        if self.is_judged:
+            raise UsageError(
+                "halprof was used after the test's body ended, when nothing can fail the test "
+                "any more. Use it in the test, or while a fixture is set up."
+            )

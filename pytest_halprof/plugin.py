@@ -1,0 +1,80 @@
+"""Options, markers and the fixture. An ordinary pytest run imports nothing else of ours."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_halprof.integration.fixture import Halprof
+
+_VALUES = {
+    "dir": ("DIR", "the folder of baselines (default: .halprof in the rootdir)"),
+    "machine": ("NAME", "file times under this name, in place of the detected hardware"),
+    "tolerance": ("PERCENT", "the slowdown that counts as a regression (default: 20%)"),
+    "fail_on": (
+        "LIST",
+        "what fails a test (default: copies,copy-time,func-time,wall,time-budgets); "
+        "also missing, stale, inconclusive, empty, or none",
+    ),
+    "json": ("FILE", "write the results to this file"),
+}
+_SWITCHES = {
+    "strict": "also fail on a missing baseline, or when nothing was profiled",
+    "copies_only": "keep no times in baselines: neither record nor compare them",
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("halprof", "GPU profiling")
+    group.addoption(
+        "--halprof", action="store_true", help="profile, check budgets, compare with the baseline"
+    )
+    group.addoption(
+        "--halprof-update", action="store_true", help="record the baseline (implies --halprof)"
+    )
+    # Flags default to None, or they would mask the ini keys.
+    for name, (metavar, text) in _VALUES.items():
+        group.addoption(_flag(name), metavar=metavar, default=None, help=text.replace("%", "%%"))
+        parser.addini(f"halprof_{name}", text)
+    for name, text in _SWITCHES.items():
+        group.addoption(_flag(name), action="store_true", default=None, help=text)
+        parser.addini(f"halprof_{name}", text, type="bool")
+    parser.addini("halprof_modules", "more packages whose functions are funcs", type="args")
+
+
+def _flag(name: str) -> str:
+    return f"--halprof-{name.replace('_', '-')}"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "halprof(rounds, warmup_rounds, measure_for, tolerance): how to measure"
+    )
+    config.addinivalue_line("markers", "halprof_budget(...): the same as halprof.budget(...)")
+    if _is_profiling(config):
+        from pytest_halprof.integration.run import start_run
+
+        start_run(config)
+
+
+def pytest_terminal_summary(
+    terminalreporter: pytest.TerminalReporter, config: pytest.Config
+) -> None:
+    if not _is_profiling(config):
+        flags = [_flag(n) for n in (*_VALUES, *_SWITCHES) if config.getoption(f"halprof_{n}")]
+        if flags:
+            terminalreporter.line(f"halprof: {', '.join(flags)} had no effect without --halprof")
+
+
+def _is_profiling(config: pytest.Config) -> bool:
+    return bool(config.getoption("halprof") or config.getoption("halprof_update"))
+
+
+@pytest.fixture
+def halprof(request: pytest.FixtureRequest) -> Halprof:
+    """Profiles a callable under --halprof; otherwise just calls it."""
+    from pytest_halprof.integration.fixture import create_fixture
+
+    return create_fixture(request.node)
