@@ -4,9 +4,10 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeGuard
 
 import msgspec
 
@@ -16,20 +17,22 @@ PARTIAL_FILES = ".halprof-*.tmp"
 
 
 def to_json(value: object) -> bytes:
-    """Sorted and indented, with each list of plain values on one line."""
+    """Indented, with a line for each innermost record, so that a diff shows whole slots."""
     return (_layout(msgspec.to_builtins(value), "") + "\n").encode("utf-8", "backslashreplace")
 
 
 def _layout(value: object, indent: str) -> str:
     inner = indent + "  "
-    if isinstance(value, dict) and value:
-        # A reader should meet the format number first.
-        keys = sorted(value, key=lambda key: (key != "format", key))
-        lines = [f"{inner}{json.dumps(key)}: {_layout(value[key], inner)}" for key in keys]
+    if isinstance(value, dict) and (not indent or any(map(_holds_records, value.values()))):
+        lines = [f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+    if _holds_records(value):
         return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"
     return json.dumps(value, ensure_ascii=False)
+
+
+def _holds_records(value: object) -> TypeGuard[Sequence[object]]:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], dict)
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

@@ -16,8 +16,6 @@ from pytest_halprof.model.results import Profile
 from pytest_halprof.reports.failure import explain
 from pytest_halprof.text import printable
 
-__tracebackhide__ = True
-
 # Attributes of reports. They are plain values, so that they travel from xdist workers.
 OUTCOME = "halprof_outcome"
 ONLY_BASELINE = "halprof_only_baseline"

@@ -74,7 +74,7 @@ def _usage(slot: Slot, with_time: bool) -> str:
     figures = [format_time(slot.time_s)] if with_time and slot.time_s is not None else []
     noun = ("launch", "launches") if slot.kind == "kernel" else ("call", "calls")
     is_copy = slot.kind in DIRECTIONS
-    figures.append(_amount(slot) if is_copy else counted(slot.count or 0, *noun))
+    figures.append(_amount(slot.count, slot.bytes) if is_copy else counted(slot.count or 0, *noun))
     return f"{slot_words(slot.kind, slot.name, slot.func_id)}: {', '.join(figures)}{_where(slot)}"
 
 
@@ -105,16 +105,18 @@ def _copy_change(slot: Slot) -> str:
     name = f"{slot.name} in {slot.func}" if slot.func else slot.name
     if slot.copies_verdict == "gone":
         return f"{name}: gone"
+    now = _amount(slot.count, slot.bytes)
     if slot.copies_verdict == "new":
-        return f"{name}: new, {_amount(slot)}{_where(slot)}"
-    return f"{name}: {_totals(slot)}{_where(slot)}"
+        return f"{name}: new, {now}{_where(slot)}"
+    before = _amount(slot.baseline_count, slot.baseline_bytes)
+    change = _totals(slot) if now == before else f"{now}, against {before}"
+    return f"{name}: {change}{_where(slot)}"
 
 
-def _amount(slot: Slot) -> str:
-    count, size = slot.count or 0, slot.bytes or 0
-    if count > 1:
-        return f"{count:,} copies averaging {format_size(round(size / count))}"
-    return f"{counted(count, 'copy', 'copies')} of {format_size(size)}"
+def _amount(count: int | None, size: int | None) -> str:
+    if count and count > 1:
+        return f"{count:,} copies averaging {format_size(round((size or 0) / count))}"
+    return f"{counted(count or 0, 'copy', 'copies')} of {format_size(size or 0)}"
 
 
 def _times(profile: Profile) -> Iterator[str]:
