@@ -28,12 +28,12 @@ def compare_files(
     tolerance = DEFAULT_TOLERANCE
     if tolerance_text is not None:
         tolerance = parse_tolerance(tolerance_text, "--tolerance")
-    earlier = () if before.is_dir() else _profiles(before)
+    earlier = () if before.is_dir() else read_results(before).tests
     entries_of = _from_folder(before) if before.is_dir() else _from_profiles(earlier)
     results = read_results(after)
     profiles = [
         policy.decide(compare(without_verdicts(profile), entries_of(profile.id), tolerance))
-        for profile in _checked(after, results.tests)
+        for profile in results.tests
     ]
     if all(profile.baseline == "none" and not profile.vanished for profile in profiles):
         raise UsageError(
@@ -48,17 +48,6 @@ def compare_files(
         if profile.failures:
             parts.append(f"{as_text([Line(title(profile.id, None))])}\n{explain(profile)}")
     return "\n\n".join(parts), int(any(profile.failures for profile in profiles))
-
-
-def _profiles(path: Path) -> Sequence[Profile]:
-    return _checked(path, read_results(path).tests)
-
-
-def _checked(path: Path, profiles: Sequence[Profile]) -> Sequence[Profile]:
-    for profile in profiles:
-        if len(profile.totals) != (3 if profile.backends else 1):
-            raise UsageError(f"{path} lacks the totals of {profile.id}. Measure it again.")
-    return profiles
 
 
 def _from_folder(folder: Path) -> Callable[[str], Sequence[Entry]]:

@@ -37,7 +37,7 @@ def read_settings(config: pytest.Config) -> Settings:
             return flag, f"--halprof-{name.replace('_', '-')}"
         try:
             return config.getini(f"halprof_{name}") or None, f"halprof_{name}"
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, pytest.UsageError) as error:
             raise UsageError(f"halprof_{name} has a wrong value: {error}") from None
 
     def text(name: str) -> tuple[str | None, str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from pytest_halprof.model.names import Kind
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind
 
 RESULTS_FORMAT = 1
 
@@ -90,7 +90,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     wall_s: Seconds | None
     synced_s: Seconds | None = None
     slots: tuple[Slot, ...]
-    totals: tuple[Slot, ...] = ()
+    totals: tuple[Slot, ...]
     tree: tuple[Node, ...] = ()
     budgets: tuple[BudgetResult, ...] = ()
     baseline: Literal["none", "copies", "times"] = "none"
@@ -103,6 +103,12 @@ class Profile(Struct, frozen=True, kw_only=True):
     blind_spots: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        kinds = (*(DIRECTIONS if self.backends else ()), "wall")
+        if [slot.key for slot in self.totals] != [(kind, TOTAL, "") for kind in kinds]:
+            raise ValueError(f"totals must be those of {', '.join(kinds)}")
+        keys = [slot.key for slot in self.slots + self.totals]
+        if len(set(keys)) < len(keys):
+            raise ValueError("a slot appears twice")
         for index, node in enumerate(self.tree):
             if node.slot >= len(self.slots) or (node.parent is not None and node.parent >= index):
                 raise ValueError(f"tree[{index}] points to a slot or parent that does not exist")

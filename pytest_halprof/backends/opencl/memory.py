@@ -40,10 +40,11 @@ def region_of(value: Any) -> Region | None:
 def memory_region(memory: Any, offset: int = 0, size: int | None = None) -> Region:
     """A part of a buffer or image, by default all of it.
 
-    The driver is asked nothing, because a variable may hold a buffer that has been released.
+    A variable may hold a buffer that has been released and whose handle is in use again. So the
+    driver is asked nothing, and the Python object is part of the identity.
     """
     stop = sys.maxsize if size is None else offset + size
-    return Region(("opencl", memory.int_ptr), offset, stop)
+    return Region((id(memory), memory.int_ptr), offset, stop)
 
 
 def svm_region(pointer: Any, size: int) -> Region:
