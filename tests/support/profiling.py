@@ -1,0 +1,57 @@
+"""Measures without pytest's help, and reads profiles."""
+
+import time
+from pathlib import Path
+
+from pytest_halprof.measure.measurement import Measurement
+from pytest_halprof.measure.plan import Plan
+from pytest_halprof.measure.workload import Workload
+
+# Only the test modules count as the user's code, not these helpers.
+NOWHERE = Path(__file__).parent / "no-such-folder"
+
+
+class ScriptedClock:
+    def __init__(self):
+        self.now = 0
+
+    def __call__(self):
+        return self.now
+
+
+CLOCK = ScriptedClock()
+
+
+def spend(milliseconds):
+    CLOCK.now += round(milliseconds * 1e6)
+
+
+def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **options):
+    clock = CLOCK if scripted else time.perf_counter_ns
+    workload = Workload(function, args, setup=setup)
+    with Measurement(workload, Plan(rounds, warmup), NOWHERE, clock=clock, **options) as running:
+        return running.sample()
+
+
+def slot(profile, kind, name):
+    (found,) = [s for s in profile.slots if (s.kind, s.name) == (kind, name)]
+    return found
+
+
+def copies(profile):
+    return sorted(
+        (s.kind, s.name, s.count, s.bytes) for s in profile.slots if s.kind.startswith("to_")
+    )
+
+
+def funcs(profile):
+    """Each func's calls and milliseconds."""
+    return {s.name: (s.count, round(s.time_s * 1e3, 6)) for s in profile.slots if s.kind == "func"}
+
+
+def paths(profile):
+    found = []
+    for node in profile.tree:
+        above = "" if node.parent is None else found[node.parent] + "/"
+        found.append(above + profile.slots[node.slot].name)
+    return found

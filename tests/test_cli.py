@@ -1,0 +1,147 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from projects import passes
+
+from pytest_halprof.cli.main import main
+
+
+@pytest.fixture
+def halprof_command(capsys):
+    def run(*args):
+        capsys.readouterr()
+        status = main(args)
+        captured = capsys.readouterr()
+        return status, captured.out + captured.err
+
+    return run
+
+
+def test_show_draws_the_same_report_from_the_results_file(scripted, halprof_command):
+    scripted.pipeline()
+    scripted.update()
+    scripted.pipeline(stage_ms=20, extra="data.get()", before="halprof.budget(max_time='1s')")
+    terminal = scripted.check("--halprof-json=results.json").stdout.str()
+    status, shown = halprof_command("show", "results.json")
+    assert status == 0
+    assert "regressed" in shown
+    assert shown in terminal
+
+
+@pytest.mark.parametrize("args", [(), (".halprof",), (".halprof/test_it.py.json",)])
+def test_show_lists_baselines(scripted, halprof_command, args):
+    scripted.pipeline()
+    scripted.update()
+    status, shown = halprof_command("show", *args)
+    assert status == 0
+    assert "test_it.py::test_it   opencl" in shown
+    assert "image to device in pipeline: 1 copy, 1 KiB" in shown
+    assert "func stage: 10.0 ms" in shown
+
+
+@pytest.mark.parametrize(
+    ("parts", "options", "status", "text"),
+    [
+        ({}, (), 0, "0 failed a check, 0 not time-gated"),
+        ({"stage_ms": 1}, (), 0, "improved"),
+        ({"extra": "data.get()"}, (), 1, "More copying to host"),
+        ({"stage_ms": 20}, (), 1, "func stage is slower"),
+        ({"stage_ms": 20}, ("--tolerance=200%",), 0, "0 failed"),
+        ({"stage_ms": 20}, ("--fail-on=copies",), 0, "time checks are switched off"),
+        ({}, ("--tolerance=5",), 2, "ambiguous"),
+    ],
+)
+@pytest.mark.parametrize("before", ["a.json", ".halprof"])
+def test_compare(scripted, halprof_command, before, parts, options, status, text):
+    scripted.pipeline()
+    scripted.update("--halprof-json=a.json")
+    scripted.pipeline(**parts)
+    scripted.results(name="b.json")
+    actual_status, output = halprof_command("compare", before, "b.json", *options)
+    assert actual_status == status
+    assert text in output
+
+
+def test_compare_never_passes_on_nothing(scripted, halprof_command):
+    scripted.pipeline("test_a.py")
+    scripted.pipeline("test_b.py")
+    scripted.results("test_a.py", name="a.json")
+    scripted.results("test_b.py", name="b.json")
+    status, output = halprof_command("compare", "a.json", "b.json")
+    assert (status, "no measurement in common" in output) == (2, True)
+    status, output = halprof_command("compare", "a.json", "absent.json")
+    assert (status, "absent.json: No such file" in output) == (2, True)
+
+
+THREE_TESTS = """
+@pytest.mark.parametrize("size", {sizes})
+def test_sizes(halprof, size):
+    halprof.pedantic(lambda: 1, rounds=1)
+class TestClass:
+    {mark}
+    def test_method(self, halprof):
+        halprof.pedantic(lambda: 1, rounds=1)
+"""
+
+
+@pytest.fixture
+def suite(scripted):
+    for name in ("test_it.py", "sub/test_other.py"):
+        scripted.write(THREE_TESTS.format(sizes=[1, 2], mark=""), name)
+    passes(scripted.update(), 6)
+    return scripted
+
+
+def test_prune_removes_what_no_longer_exists(suite, halprof_command):
+    suite.write(THREE_TESTS.format(sizes=[1], mark=""))
+    (suite.root / "sub/test_other.py").unlink()
+    before = suite.stored()
+    status, output = halprof_command("prune", "--dry-run")
+    assert (status, suite.stored()) == (0, before)
+    assert "would remove test_it.py::test_sizes[2]" in output
+    status, output = halprof_command("prune")
+    assert (status, output.count("removed ")) == (0, 4)
+    assert [e["test"] for e in suite.entries()] == ["TestClass::test_method", "test_sizes[1]"]
+    assert not (suite.root / ".halprof/sub/test_other.py.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "args", "status"),
+    [
+        ("import no_such_module", (), 2),
+        ("import no_such_module", ("--continue-on-collection-errors",), 2),
+        ("pytest.importorskip('no_such_module')", (), 0),
+        (THREE_TESTS.format(sizes=[], mark="@pytest.mark.skip"), (), 0),
+        (None, ("-k", "method"), 0),
+        (None, ("--ignore=sub",), 0),
+        (None, ("sub",), 0),
+        (None, ("test_it.py::TestClass",), 2),
+        (None, ("--lf",), 2),
+        (None, ("--ignore=sub", "--ignore=test_it.py"), 2),
+    ],
+)
+def test_prune_keeps_whatever_it_cannot_be_sure_of(suite, halprof_command, source, args, status):
+    before = suite.stored()
+    if source:
+        suite.write(source)
+    assert halprof_command("prune", *args)[0] == status
+    assert suite.stored() == before
+
+
+def test_doctor_runs_a_pipeline_on_the_device(halprof_command, device):
+    status, output = halprof_command("doctor")
+    assert status == 0
+    assert f"works: {device.queue.device.name.strip()}" in output
+    assert "cannot see:" in output
+
+
+def test_doctor_names_the_system_package_when_no_device_works(device):
+    if "Portable" not in device.queue.device.platform.name:
+        pytest.skip("only PoCL's devices can be hidden")
+    command = [sys.executable, "-m", "pytest_halprof", "doctor"]
+    environment = os.environ | {"POCL_DEVICES": "none"}
+    run = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert run.returncode == 1
+    assert "apt-get install pocl-opencl-icd" in run.stdout

@@ -1,0 +1,203 @@
+"""Baselines and results files, as releases, editors and merges leave them."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+from projects import failure
+
+from pytest_halprof import HalprofError
+from pytest_halprof.cli.main import main
+from pytest_halprof.gate.json_output import to_json
+from pytest_halprof.gate.results_file import read_results
+from pytest_halprof.gate.store import Store, read_baseline
+from pytest_halprof.model.baseline import Entry, MachineTimes, StoredCopy, StoredTime
+from pytest_halprof.model.names import DIRECTIONS, TOTAL
+
+DATA = Path(__file__).parent / "data"
+BASELINE, RESULTS = DATA / "baseline-format-1.json", DATA / "results-format-1.json"
+
+
+def assert_holds(whole, part):
+    """Everything in `part` is in `whole`; a later release may add fields."""
+    if isinstance(part, dict):
+        for key, value in part.items():
+            assert_holds(whole[key], value)
+    elif isinstance(part, list):
+        for ours, theirs in zip(whole, part, strict=True):
+            assert_holds(ours, theirs)
+    else:
+        assert whole == part
+
+
+def test_format_1_opens_whole():
+    entries = msgspec.to_builtins(read_baseline(BASELINE))
+    assert_holds(entries, json.loads(BASELINE.read_text())["baselines"])
+    tests = msgspec.to_builtins(read_results(RESULTS).tests)
+    assert_holds(tests, json.loads(RESULTS.read_text())["tests"])
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: ("\ufeff" + text).encode("utf-16-be"),
+        lambda text: text.encode("utf-16-le"),
+        lambda text: json.dumps(json.loads(text), sort_keys=True).encode(),
+    ],
+)
+@pytest.mark.parametrize(("clean", "read"), [(BASELINE, read_baseline), (RESULTS, read_results)])
+def test_other_ways_of_saving_read_the_same(tmp_path, save, clean, read):
+    (tmp_path / "saved").write_bytes(save(clean.read_text()))
+    assert read(tmp_path / "saved") == read(clean)
+
+
+DAMAGE = {
+    "is truncated": lambda text: text[: len(text) // 2],
+    "is empty": lambda text: "",
+    "line 2 is a merge-conflict marker. Keep either side": lambda text: text.replace(
+        "\n", "\n<<<<<<< HEAD\n", 1
+    ),
+    "Expected `int`, got `str` - at `$.baselines[0].copies[0].count`": lambda text: text.replace(
+        '"count": 1', '"count": "1"', 1
+    ),
+    "Expected `int` >= 0": lambda text: text.replace('"count": 1', '"count": -1', 1),
+    "has format 99": lambda text: text.replace('"format": 1', '"format": 99, "future": 1'),
+    'no "format" number': lambda text: "[]",
+    "unknown field `mine`": lambda text: text.replace('"test"', '"mine": 1, "test"'),
+    "'count' appears twice": lambda text: text.replace('"count"', '"count": 9, "count"', 1),
+    "lack a <total>": lambda text: text.replace("<total>", "sum", 1),
+    "holds NaN": lambda text: text.replace('"count": 1', '"count": NaN', 1),
+    "number that is too long": lambda text: text.replace('"count": 1', '"count": ' + "9" * 9999),
+    "not valid JSON": lambda text: text + "x",
+    "nested more than 32 levels": lambda text: "[" * 1_000_000,
+    "the limit is 32 MiB": lambda text: text + " " * 2**25,
+    "Git LFS pointer": lambda text: "version https://git-lfs.github.com/spec/v1\n",
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_baseline_is_named_and_never_ignored_or_overwritten(scripted, cause):
+    scripted.pipeline()
+    scripted.update()
+    scripted.baseline.write_text(DAMAGE[cause](scripted.baseline.read_text()))
+    before = scripted.stored()
+    for run in (scripted.check, scripted.update):
+        message = failure(run("--halprof-fail-on=none"))
+        assert message.startswith(f"Cannot read the baseline {scripted.baseline}: ")
+        assert cause in message
+    assert main(["prune"]) == 2
+    assert scripted.stored() == before
+
+
+def test_what_is_not_a_text_file(tmp_path):
+    (tmp_path / "folder.py.json").mkdir()
+    (tmp_path / "latin.py.json").write_bytes(b'{"format": 1, "caf\xe9": 1}')
+    (tmp_path / "dangling.py.json").symlink_to("nowhere")
+    causes = {
+        "folder": "not a regular file",
+        "latin": "not valid UTF-8",
+        "dangling": "No such file",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(HalprofError, match=cause):
+            Store(tmp_path).read(f"{name}.py")
+
+
+def test_a_merge_that_doubles_an_entry(tmp_path):
+    document = json.loads(BASELINE.read_text())
+    document["baselines"] *= 2
+    (tmp_path / "a").write_text(json.dumps(document))
+    with pytest.raises(HalprofError, match="appears twice"):
+        read_baseline(tmp_path / "a")
+
+
+names = st.text(min_size=1, max_size=12) | st.sampled_from(["[" * 40, "\n<<<<<<< x", '\\"{'])
+counts = st.integers(0, 2**63 - 1)
+
+
+def distinct(elements, key=lambda record: record.key):
+    return st.lists(elements, max_size=3, unique_by=key).map(tuple)
+
+
+copies = distinct(
+    st.builds(
+        StoredCopy,
+        kind=st.sampled_from(DIRECTIONS),
+        name=names.filter(TOTAL.__ne__),
+        func_id=st.none() | names,
+        count=counts,
+        bytes=counts,
+    )
+)
+totals = tuple(StoredCopy(kind=kind, name=TOTAL, count=0, bytes=0) for kind in DIRECTIONS)
+stored_times = st.builds(
+    StoredTime,
+    kind=st.sampled_from(["func", "kernel", "wall", *DIRECTIONS]),
+    name=names,
+    func_id=st.none() | names,
+    count=st.none() | counts,
+    bytes=st.none() | counts,
+    samples_ns=st.lists(counts, min_size=1, max_size=4).map(tuple),
+)
+machines = st.builds(
+    MachineTimes, machine=names, versions=distinct(names, str), times=distinct(stored_times)
+)
+entries = st.builds(
+    Entry,
+    test=names,
+    label=st.none() | names,
+    backends=distinct(names, str),
+    accepted_without=distinct(names, str),
+    copies=copies.map(totals.__add__),
+    machines=distinct(machines, lambda times: times.machine),
+)
+
+
+@seed(1)
+@settings(max_examples=60)
+@given(distinct(entries))
+def test_a_baseline_round_trips_sorted_and_stable(tmp_path_factory, written):
+    store = Store(tmp_path_factory.mktemp("store"))
+    store.edit(["a.py"], lambda *_: written)
+    assert store.read("a.py") == tuple(sorted(written, key=lambda entry: entry.key))
+    assert store.edit(["a.py"], lambda *_: reversed(written)) == []
+
+
+def leaves(value):
+    members = value.items() if isinstance(value, dict) else enumerate(value[:4])
+    for key, member in members:
+        yield value, key
+        if isinstance(member, dict | list):
+            yield from leaves(member)
+
+
+@seed(2)
+@settings(max_examples=400)
+@given(
+    st.sampled_from([BASELINE, RESULTS]),
+    st.integers(0, 10**6),
+    st.sampled_from(
+        [None, 0, -1, 7, 2**70, 1e300, 0.5, True, "", "\x1b[0m", "\ud800", [], {}, [0]]
+    ),
+)
+def test_any_changed_value_is_read_or_refused_but_never_crashes(tmp_path_factory, file, at, value):
+    document = json.loads(file.read_text())
+    places = list(leaves(document))
+    container, key = places[at % len(places)]
+    container[key] = value
+    path = tmp_path_factory.getbasetemp() / "changed.json"
+    path.write_text(json.dumps(document))
+    assert main(["show", str(path)]) in (0, 2)
+    for pair in ((RESULTS, path), (path, RESULTS)):
+        assert main(["compare", *map(str, pair)]) in (0, 1, 2)
+
+
+def test_a_results_file_round_trips():
+    results = read_results(RESULTS)
+    assert msgspec.json.decode(to_json(results), type=type(results)) == results

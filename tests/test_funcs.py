@@ -1,0 +1,209 @@
+"""Host funcs, by a scripted clock."""
+
+import contextlib
+import cProfile
+import dataclasses
+import functools
+import pstats
+import sys
+import threading
+
+import numpy as np
+import pytest
+from profiling import funcs, measure, paths, slot, spend
+
+scripted = functools.partial(measure, scripted=True)
+
+
+def leaf():
+    spend(2)
+
+
+def middle():
+    spend(3)
+    leaf()
+
+
+def outer():
+    spend(5)
+    middle()
+    leaf()
+
+
+def test_time_includes_nested_funcs_and_is_summed_over_callers():
+    profile = scripted(outer)
+    assert funcs(profile) == {"outer": (1, 12), "middle": (1, 5), "leaf": (2, 4)}
+    assert paths(profile) == ["outer", "outer/middle", "outer/middle/leaf", "outer/leaf"]
+    assert (profile.wall_s, profile.synced_s) == (0.012, 0.012)
+
+
+def test_a_numpy_pipeline_has_funcs_and_no_observed_copies():
+    def normalize(x):
+        return (x - np.mean(x)) / np.std(x)
+
+    profile = measure(lambda: np.sort(normalize(np.arange(1000.0))))
+    assert paths(profile) == ["<lambda>", "<lambda>/normalize"]
+    assert slot(profile, "func", "normalize").time_s > 0
+    assert (profile.backends, [total.kind for total in profile.totals]) == ((), ["wall"])
+
+
+def test_recursion_is_counted_but_timed_once():
+    def even(n):
+        spend(1)
+        return odd(n - 1) if n else leaf()
+
+    def odd(n):
+        spend(1)
+        return even(n - 1)
+
+    profile = scripted(even, 4)
+    assert funcs(profile) == {"even": (3, 7), "odd": (2, 6), "leaf": (1, 2)}
+    assert paths(profile) == ["even", "even/odd", "even/odd/leaf"]
+
+
+def test_a_generator_is_one_call_and_is_not_billed_while_suspended():
+    def batches():
+        for _ in range(3):
+            spend(1)
+            yield
+
+    def consume():
+        for _ in batches():
+            spend(10)
+
+    assert funcs(scripted(consume)) == {"consume": (1, 33), "batches": (1, 3)}
+
+
+def test_exceptions_that_are_caught_leave_the_stack_right():
+    @contextlib.contextmanager
+    def forgiving():
+        try:
+            yield
+        except KeyError:
+            spend(4)
+
+    def fails():
+        spend(1)
+        raise KeyError
+
+    def pipeline():
+        with forgiving():
+            fails()
+        leaf()
+
+    profile = scripted(pipeline)
+    expected = {"pipeline": (1, 7), "forgiving": (1, 4), "fails": (1, 1), "leaf": (1, 2)}
+    assert funcs(profile) == expected
+    assert "pipeline/leaf" in paths(profile)
+
+
+def test_methods_partials_and_generated_code():
+    @dataclasses.dataclass
+    class Net:
+        depth: int
+
+        def forward(self, scale):
+            spend(scale)
+            return Net(0), [leaf() for _ in range(2)], list(map(lambda _: leaf(), "a"))  # noqa: C417
+
+    profile = scripted(functools.partial(Net(1).forward, 3))
+    assert paths(profile) == ["Net.forward", "Net.forward/leaf"]
+    assert funcs(profile) == {"Net.forward": (1, 9), "leaf": (3, 6)}
+
+
+def test_names_are_qualified_only_where_two_collide():
+    def make():
+        def leaf():
+            spend(1)
+
+        return leaf
+
+    other = make()
+
+    def both():
+        leaf()
+        other()
+
+    names = list(funcs(scripted(both)))
+    assert names[0] == "both"
+    assert names[1] == "test_funcs.leaf"
+    assert names[2].endswith(".<locals>.make.<locals>.leaf")
+
+
+def tiny():
+    spend(0.001)
+
+
+def loop(calls):
+    for _ in range(calls):
+        tiny()
+
+
+@pytest.mark.parametrize("warmup", [0, 2])
+def test_a_hot_helper_is_billed_to_its_caller(warmup):
+    profile = scripted(loop, 2000, warmup=warmup)
+    assert funcs(profile) == {"loop": (1, 2)}
+    assert "tiny is called 2,000 times" in profile.warnings[0]
+    assert funcs(scripted(loop, 1000))["tiny"] == (1000, 1)
+
+
+def test_a_hot_helper_is_kept_if_it_is_pinned_or_uses_the_device(device):
+    assert funcs(scripted(loop, 2000, is_pinned=lambda _: True))["tiny"] == (2000, 2)
+
+    def step():
+        device.fast()
+
+    assert funcs(scripted(lambda: [step() for _ in range(1001)], rounds=1))["step"][0] == 1001
+
+
+def test_warm_up_is_left_out_and_a_rare_func_keeps_its_row():
+    calls = iter(range(100))
+
+    def pipeline():
+        number = next(calls)
+        if number < 2:
+            middle()
+        if number == 4:
+            leaf()
+
+    profile = scripted(pipeline)
+    assert funcs(profile) == {"pipeline": (1, 0), "leaf": (1, 0)}
+    assert slot(profile, "func", "leaf").min_count == 0
+
+
+def test_funcs_on_a_new_thread_hang_under_the_func_that_waits():
+    def spawn():
+        thread = threading.Thread(target=middle)
+        thread.start()
+        thread.join()
+
+    profile = scripted(spawn)
+    assert paths(profile) == ["spawn", "spawn/middle", "spawn/middle/leaf"]
+    assert funcs(profile)["middle"] == (1, 5)
+
+
+def test_a_running_cprofile_goes_on_afterwards():
+    def afterwards():
+        pass
+
+    with cProfile.Profile() as profiler:
+        profile = scripted(outer)
+        afterwards()
+    assert funcs(profile)["outer"] == (1, 12)
+    assert "afterwards" in pstats.Stats(profiler).get_stats_profile().func_profiles
+
+
+def test_a_profile_function_is_put_back():
+    def mine(*_):
+        pass
+
+    sys.setprofile(mine)
+    try:
+        scripted(outer)
+        assert sys.getprofile() is mine
+    finally:
+        sys.setprofile(None)
+
+
+def test_a_returned_generator_is_pointed_out():
+    assert "returned a generator" in scripted(lambda: (leaf() for _ in "ab")).warnings[0]

@@ -1,0 +1,91 @@
+"""The package as others get it: from a wheel or a git URL, in an environment of their own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+PIPELINE = """
+import os, numpy as np, pyopencl as cl
+from devices import OpenCL
+device = OpenCL.shared()
+
+def slow(): device.slow()
+def fast(): device.fast()
+
+def pipeline():
+    out = np.empty(4, np.uint32)
+    slow()
+    if os.environ.get("STRAY"):
+        cl.enqueue_copy(device.queue, out, device.state)
+    fast()
+    cl.enqueue_copy(device.queue, out, device.state)
+
+def test_pipeline(halprof):
+    import pytest_halprof, sys
+    assert pytest_halprof.__file__.startswith(sys.prefix)
+    halprof(pipeline)
+    seconds = {slot.name: slot.time_s for slot in halprof.profile.slots}
+    assert seconds["slow"] > 10 * max(seconds["out"], seconds["fast"])
+"""
+
+
+def run(*command, cwd=None, status=0, **variables):
+    result = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def source(pytestconfig, tmp_path):
+    folder = tmp_path / "source"
+    litter = shutil.ignore_patterns("__pycache__", "*.so")
+    shutil.copytree(
+        pytestconfig.rootpath / "pytest_halprof", folder / "pytest_halprof", ignore=litter
+    )
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(pytestconfig.rootpath / name, folder)
+    return folder
+
+
+def wheel(source):
+    """Built by way of the sdist, so that the sdist is tested too."""
+    run(sys.executable, "-m", "build", "--no-isolation", source)
+    return next(source.glob("dist/*.whl"))
+
+
+def git_url(source):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for command in (("init",), ("add", "."), (*identity, "commit", "--no-gpg-sign", "-m", "All")):
+        run("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("requirement", [wheel, git_url])
+def test_the_gate_works_in_a_project_of_its_own(source, tmp_path, requirement):
+    environment, project = tmp_path / "environment", tmp_path / "project"
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    python = environment / "bin/python"
+    packages = Path(sysconfig.get_path("purelib", vars={"base": environment}))
+    # The dependencies come from this environment, so that no network is needed.
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed")
+    run(python, "-m", "pip", "install", *offline, requirement(source))
+    assert (packages / "pytest_halprof/py.typed").exists()
+
+    project.mkdir()
+    (project / "test_pipeline.py").write_text(PIPELINE)
+    shutil.copy(Path(__file__).parent / "support/devices.py", project)
+    update = (environment / "bin/halprof", "update")
+    check = (python, "-m", "pytest", "--halprof", "--halprof-strict", "--halprof-fail-on=copies")
+    run(*update, cwd=project)
+    output = run(*check, cwd=project, status=1, STRAY="1")
+    assert "2 copies averaging 16 B, against 1 copy of 16 B, at test_pipeline.py:13" in output
+    run(*update, cwd=project, STRAY="1")
+    run(*check, cwd=project, STRAY="1")

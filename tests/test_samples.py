@@ -1,0 +1,55 @@
+"""The samples and their committed baselines, in a copy of the checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pytest_halprof.gate.store import Store
+
+
+@pytest.fixture
+def checkout(pytestconfig, tmp_path):
+    for name in ("sample_pipelines", ".halprof"):
+        shutil.copytree(pytestconfig.rootpath / name, tmp_path / name)
+    (tmp_path / "pytest.ini").touch()
+    return tmp_path
+
+
+def run(folder, module, *args):
+    command = [sys.executable, "-m", module, *args]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return result.returncode, result.stdout
+
+
+def line_of(path, text):
+    (number,) = [n for n, line in enumerate(path.read_text().splitlines(), 1) if text in line]
+    return f"sample_pipelines/opencl/{path.name}:{number}"
+
+
+def test_the_committed_baselines_hold_copies_and_no_times(pytestconfig):
+    store = Store(pytestconfig.rootpath / ".halprof")
+    entries = [entry for module in store.modules() for entry in store.read(module)]
+    assert len(entries) == len(list(pytestconfig.rootpath.glob("sample_pipelines/*/test_*.py")))
+    assert all(entry.copies and not entry.machines for entry in entries)
+
+
+def test_flipping_the_switches_fails_and_an_update_accepts_it(checkout, monkeypatch):
+    check = ("pytest", "--halprof", "--halprof-strict", "--halprof-copies-only")
+    samples = checkout / "sample_pipelines/opencl"
+    assert run(samples, *check, "--halprof-fail-on=copies,stale")[0] == 0
+
+    monkeypatch.setenv("PASS_ON_CPU", "1")
+    monkeypatch.setenv("CHECK_EVERY_STEP", "1")
+    status, output = run(samples, *check)
+    blur, solver = samples / "blur.py", samples / "solver.py"
+    assert status == 1
+    assert f"source in blur_h: new, 1 copy of 4 MiB, at {line_of(blur, 'source.get()')}" in output
+    assert f"rows in blur_h: new, 1 copy of 4 MiB, at {line_of(blur, 'queue, rows)')}" in output
+    assert (
+        f"50 copies averaging 4 B, against 1 copy of 4 B, at {line_of(solver, 'ge.get')}" in output
+    )
+
+    assert run(samples, "pytest_halprof", "update")[0] == 0
+    assert run(samples, *check)[0] == 0

@@ -1,0 +1,97 @@
+import pytest
+from projects import failure, passes
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--halprof-tolerance=20"], "--halprof-tolerance='20' is ambiguous"),
+        (["-o", "halprof_tolerance=fast"], "halprof_tolerance must be a percentage"),
+        (["--halprof-fail-on=copy"], "unknown check, 'copy'. Did you mean"),
+        (["--halprof-fail-on=none,wall"], "Use one or the other"),
+        (["--halprof-fail-on="], "is empty"),
+        (["--halprof-machine= "], "is empty"),
+        (["-o", "halprof_strict=perhaps"], "halprof_strict has a wrong value"),
+        (["--halprof-dir=test_it.py"], "is not a folder"),
+        (["--halprof-json=."], "cannot be written"),
+        (["--halprof-json=test_it.py/out.json"], "cannot be written"),
+    ],
+)
+def test_a_bad_setting_stops_the_run_before_it_starts(project, args, message):
+    project.pipeline()
+    result = project.check(*args)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert message in result.stderr.str()
+
+
+def test_ini_keys_are_relative_to_the_root_and_flags_win(scripted, monkeypatch):
+    scripted.pytester.makeini("""
+        [pytest]
+        halprof_dir = perf
+        halprof_machine = rig
+        halprof_json = out/results.json
+        halprof_fail_on = copies, missing
+    """)
+    monkeypatch.chdir(scripted.pipeline("tests/test_it.py").parent)
+    passes(scripted.update())
+    assert '"machine": "rig"' in (scripted.root / "perf/tests/test_it.py.json").read_text()
+    assert (scripted.root / "out/results.json").exists()
+    passes(scripted.check())
+    assert "--halprof-machine=other" in failure(scripted.check("--halprof-machine=other"))
+    passes(scripted.check("--halprof-dir=../perf"))
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="native TOML came with pytest 9")
+def test_native_toml(scripted):
+    (scripted.root / "tox.ini").unlink()
+    scripted.pytester.makepyprojecttoml("""
+        [tool.pytest]
+        halprof_strict = true
+        halprof_tolerance = "5%"
+        halprof_modules = ["scipy"]
+    """)
+    scripted.pipeline()
+    assert "no baseline" in failure(scripted.check())
+
+
+@pytest.mark.parametrize("has_ini", [True, False])
+@pytest.mark.parametrize(("folder", "target"), [("tests", "."), ("docs", "../tests"), ("..", None)])
+def test_the_baseline_is_found_from_any_folder(scripted, monkeypatch, has_ini, folder, target):
+    if not has_ini:
+        (scripted.root / "tox.ini").unlink()
+    (scripted.root / "docs").mkdir()
+    scripted.pipeline("tests/test_it.py")
+    passes(scripted.update())
+    monkeypatch.chdir(scripted.root / folder)
+    target = target or scripted.root / "tests/test_it.py"
+    passes(scripted.check("--halprof-strict", target))
+    scripted.pipeline("tests/test_it.py", extra="data.get()")
+    assert "at tests/test_it.py:" in failure(scripted.check(target))
+
+
+def test_a_results_path_that_pytest_mistakes_for_a_test_does_not_lose_the_baseline(
+    scripted, tmp_path_factory
+):
+    elsewhere = tmp_path_factory.mktemp("elsewhere") / "results.json"
+    elsewhere.touch()
+    scripted.pipeline()
+    scripted.update()
+    passes(scripted.check("--halprof-strict", "--halprof-json", elsewhere))
+
+
+def test_a_test_outside_the_root_is_stored_inside_the_folder(scripted):
+    scripted.pipeline()
+    scripted.pytester.mkdir("root")
+    passes(scripted.update("--rootdir=root", "test_it.py"))
+    assert (scripted.root / "root/.halprof/_external/test_it.py.json").exists()
+
+
+def test_halprof_modules(scripted):
+    scripted.write("""
+        import tabulate
+        def test_it(halprof):
+            halprof.budget(func="tabulate", max_count=1)
+            halprof.pedantic(lambda: tabulate.tabulate([[1]]), rounds=1)
+    """)
+    assert "No func matches" in failure(scripted.check())
+    passes(scripted.check("-o", "halprof_modules=tabulate"))
