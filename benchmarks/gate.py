@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-BASELINES = 10
+BASELINES = 20
 RERUNS = 5
 ROOT = Path(__file__).parent.parent
 

@@ -10,6 +10,7 @@ from projects import Project
 
 import pytest_halprof
 from pytest_halprof.integration import profiler
+from pytest_halprof.measure import measurement
 
 settings.register_profile(
     "untimed", deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -44,4 +45,5 @@ def project(pytester):
 def scripted(project, monkeypatch):
     """A user's project in which time passes only through `spend`."""
     monkeypatch.setattr(profiler, "Measurement", partial(profiler.Measurement, clock=CLOCK))
+    monkeypatch.setattr(measurement, "page_faults", int)
     return project

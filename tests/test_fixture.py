@@ -93,8 +93,12 @@ def test_a_time_budget_can_be_switched_off(scripted):
     passes(scripted.check("--halprof-fail-on=copies"))
 
 
-@pytest.mark.parametrize(("slow_calls", "calls", "fails"), [(0, 10, 0), (10, 20, 0), (99, 20, 1)])
-def test_a_time_budget_fails_only_after_a_second_measurement(scripted, slow_calls, calls, fails):
+@pytest.mark.parametrize(
+    ("slow_calls", "calls", "fails"), [(0, 10, 0), (10, 20, 0), (30, 40, 0), (99, 60, 1)]
+)
+def test_a_time_budget_fails_only_if_measuring_again_confirms_it(
+    scripted, slow_calls, calls, fails
+):
     scripted.write(f"""
         def test_it(halprof):
             calls = []

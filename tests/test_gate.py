@@ -1,12 +1,15 @@
 """A baseline is recorded, the code changes, and the gate decides."""
 
+import itertools
 import shlex
 
 import pyopencl as cl
 import pytest
+from profiling import spend
 from projects import failure, passes
 
 from pytest_halprof.cli.main import main
+from pytest_halprof.measure import measurement
 
 
 @pytest.fixture
@@ -82,8 +85,6 @@ def test_refactoring_is_no_regression(recorded, edits):
 @pytest.fixture
 def copy_cost(monkeypatch):
     """Makes downloads take this many scripted milliseconds per byte."""
-    from profiling import spend
-
     cost, real = [0.001], cl._cl._enqueue_read_buffer
 
     def read(queue, memory, hostbuf, **options):
@@ -180,6 +181,16 @@ def test_a_slowdown_that_a_second_measurement_does_not_show_is_inconclusive(reco
     recorded.pipeline(**FLAKY)
     assert "1 with inconclusive times" in passes(recorded.check())
     assert verdicts(recorded, "time_verdict")["func", "stage", "stage"] == "inconclusive"
+
+
+def test_a_slowdown_that_page_faults_explain_is_inconclusive(scripted, monkeypatch):
+    scripted.pipeline()
+    scripted.update()
+    monkeypatch.setattr(measurement, "page_faults", itertools.count(step=2000).__next__)
+    scripted.pipeline(stage_ms=20)
+    assert verdicts(scripted, "time_verdict")["func", "stage", "stage"] == "inconclusive"
+    scripted.pipeline(stage_ms=30)
+    assert "func stage is slower" in failure(scripted.check())
 
 
 def test_inconclusive_fails_on_request(recorded):

@@ -36,6 +36,11 @@ def test_verdicts(now, passes, verdict):
     assert time_verdict([10] * 10, now, passes, tolerance=0.2, floor=0.5) == verdict
 
 
+def test_doubt_makes_a_regression_inconclusive_but_never_unchanged():
+    verdicts = [time_verdict([10] * 5, [20] * 5, [5], 0.2, 0, doubt) for doubt in (7, 9, 1000)]
+    assert verdicts == ["regressed", "inconclusive", "inconclusive"]
+
+
 def test_a_noisy_baseline_is_not_taken_for_unchanged():
     assert time_verdict([5, 10, 10, 10, 40], [30] * 5, [5], 0.2, 0) == "inconclusive"
 

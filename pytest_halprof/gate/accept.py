@@ -73,18 +73,19 @@ def _times(profile: Profile, old: MachineTimes | None) -> MachineTimes:
         if slot.key in stored and slot.time_verdict not in ("regressed", "improved", "new"):
             times.append(stored[slot.key])
         elif slot.samples_s:
-            times.append(_stored_time(slot))
+            times.append(_stored_time(slot, profile.page_faults))
     if old and set(old.times) == set(times):
         return old
     return MachineTimes(machine=profile.machine, versions=profile.versions, times=tuple(times))
 
 
-def _stored_time(slot: Slot) -> StoredTime:
+def _stored_time(slot: Slot, page_faults: int | None) -> StoredTime:
     return StoredTime(
         kind=slot.kind,
         name=slot.name,
         func_id=slot.func_id,
         count=slot.count,
         bytes=slot.bytes,
+        page_faults=page_faults or None,
         samples_ns=tuple(round(sample * 1e9) for sample in thin(slot.samples_s)),
     )

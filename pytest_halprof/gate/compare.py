@@ -14,6 +14,8 @@ from pytest_halprof.model.results import Profile, Slot, SlotKey, Verdict, is_gon
 # Waking a sleeping thread takes about this long, and how long varies from process to process.
 _FLOOR_S = 100e-6
 _FLOOR_PER_SYNC_S = 25e-6
+# Whether malloc hands out used or fresh pages can differ between two runs of the same code.
+_PAGE_FAULT_S = 5e-6
 
 
 def entry_for(profile: Profile, entries: Iterable[Entry]) -> Entry | None:
@@ -116,8 +118,10 @@ class _TimeJudge:
         verdict: Verdict = "inconclusive"
         if slot.samples_s:
             floor = _FLOOR_S + _FLOOR_PER_SYNC_S * self._syncs[slot.key]
+            extra_faults = (self._profile.page_faults or 0) - (stored.page_faults or 0)
+            doubt = _PAGE_FAULT_S * abs(extra_faults)
             verdict = time_verdict(
-                before, slot.samples_s, self._profile.passes, self._tolerance, floor
+                before, slot.samples_s, self._profile.passes, self._tolerance, floor, doubt
             )
         return replace(slot, time_verdict=verdict, baseline_time_s=median(before))
 

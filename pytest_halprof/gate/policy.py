@@ -10,6 +10,10 @@ from pytest_halprof.errors import UsageError, suggest
 from pytest_halprof.model.checks import ALWAYS, DEFAULT, OPTIONAL, OWN, TIME_CHECK
 from pytest_halprof.model.results import Profile, is_single_call
 
+# A busy neighbour can slow a machine for a second or two, which is longer than one pass.
+_MOST_PASSES = 6
+_CONFIRM_FOR_S = 3.0
+
 
 def parse_fail_on(text: str, what: str) -> frozenset[str]:
     names = re.findall(r"[^,\s]+", text)
@@ -42,7 +46,11 @@ class Policy:
         )
 
     def needs_confirming(self, profile: Profile) -> bool:
-        """Whether a time would fail the test or be stored on the word of one measurement."""
+        """Whether to measure again before a time fails the test or replaces a stored one."""
+        seconds = profile.rounds * ((profile.wall_s or 0) + (profile.synced_s or 0))
+        passes = len(profile.passes)
+        if passes >= _MOST_PASSES or (passes >= 2 and seconds >= _CONFIRM_FOR_S):
+            return False
         if any(b.measure == "max_time" and b.outcome == "exceeded" for b in profile.budgets):
             return True
         acted_on = {"regressed"}

@@ -50,13 +50,14 @@ def time_verdict(
     passes: Sequence[int],
     tolerance: float,
     floor: float,
+    doubt: float = 0,
 ) -> Verdict:
-    """A change counts only if every pass shows it."""
+    """A change counts only if every pass shows it, and it is larger than `doubt`."""
     baseline = median_interval(before)
     verdict = _judge(baseline, median_interval(now), tolerance, floor)
     if verdict in ("regressed", "improved"):
         for samples in by_pass(now, passes):
-            if _judge(baseline, median_interval(samples), tolerance, floor) != verdict:
+            if _judge(baseline, median_interval(samples), tolerance, floor + doubt) != verdict:
                 return "inconclusive"
     return verdict
 

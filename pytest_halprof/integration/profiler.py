@@ -71,7 +71,7 @@ class TestProfiler:
             is_pinned=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
         ) as measurement:
             profile = judged(measurement.sample())
-            if settings.policy.needs_confirming(profile):
+            while settings.policy.needs_confirming(profile):
                 profile = judged(measurement.sample())
             self.profiles.append(profile)
             self.unused_budgets = [b for b in self.unused_budgets if b not in budgets]

@@ -1,4 +1,4 @@
-"""Names the kind of machine that times belong to."""
+"""Facts about the machine that times depend on."""
 
 import platform
 import re
@@ -16,6 +16,15 @@ def machine_name(devices: Iterable[str]) -> str:
     """The models of the devices and the CPU: never a host name or a clock speed."""
     models = [*sorted(set(map(model_name, devices))), model_name(_cpu_model())]
     return " + ".join(models)
+
+
+def page_faults() -> int:
+    """So far, in this process. Always 0 on Windows."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def model_name(text: str) -> str:

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import median, median_low
 from typing import Any, Self
 
 from pytest_halprof.backends.protocol import Clock
 from pytest_halprof.backends.registry import BACKENDS
 from pytest_halprof.measure.funcs import Funcs
 from pytest_halprof.measure.hooked import HookedBackends
-from pytest_halprof.measure.machine import machine_name, model_name
+from pytest_halprof.measure.machine import machine_name, model_name, page_faults
 from pytest_halprof.measure.naming import ExplicitNames
 from pytest_halprof.measure.plan import Plan
 from pytest_halprof.measure.recorder import Recorder
@@ -52,6 +52,7 @@ class Measurement:
         )
         self._tracker = create_tracker(self._funcs, self._recorder)
         self._wall_ns: list[int] = []
+        self._page_faults: list[int] = []
         self._passes: list[int] = []
 
     def __enter__(self) -> Self:
@@ -99,12 +100,15 @@ class Measurement:
 
     def _synced(self, call: Call, keep: bool) -> Any:
         self._drain()
+        faults = page_faults()
         self._recorder.begin_round(keep)
         try:
             result = self._tracker.run(call)
             self._drain()
         finally:
             self._recorder.end_round()
+        if keep:
+            self._page_faults.append(page_faults() - faults)
         return result
 
     def _wall(self, call: Call) -> Any:
@@ -140,6 +144,7 @@ class Measurement:
             passes=tuple(self._passes),
             wall_s=wall_s,
             synced_s=median(recorder.synced_ns) / 1e9,
+            page_faults=median_low(self._page_faults),
             slots=slots,
             totals=tuple(totals),
             tree=tree,

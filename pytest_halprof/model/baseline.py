@@ -31,13 +31,14 @@ class StoredCopy(_Record, frozen=True, kw_only=True):
 
 
 class StoredTime(_Record, frozen=True, kw_only=True):
-    """A slot's times on one machine, with the work that it did when they were taken."""
+    """A slot's times on one machine, with its work and the call's page faults at the time."""
 
     kind: Kind
     name: str
     func_id: str | None = None
     count: Count | None = None
     bytes: Count | None = None
+    page_faults: Count | None = None
     samples_ns: Annotated[tuple[Count, ...], Meta(min_length=1)]
 
     @property

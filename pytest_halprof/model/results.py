@@ -89,6 +89,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     passes: tuple[Count, ...] = ()
     wall_s: Seconds | None
     synced_s: Seconds | None = None
+    page_faults: Count | None = None
     slots: tuple[Slot, ...]
     totals: tuple[Slot, ...]
     tree: tuple[Node, ...] = ()
