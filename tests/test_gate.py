@@ -194,7 +194,7 @@ def test_a_slowdown_that_page_faults_explain_is_inconclusive(scripted, monkeypat
 
 
 def test_inconclusive_fails_on_request(recorded):
-    recorded.pipeline(**FLAKY)
+    recorded.pipeline(**FLAKY | {"stage_ms": "50 if next(N) % 2 else 10"})
     assert "func stage is inconclusive" in failure(recorded.check("--halprof-fail-on=inconclusive"))
 
 
