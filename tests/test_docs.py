@@ -1,0 +1,80 @@
+"""The docs' examples run, and the reference is complete."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from projects import passes
+from pytest_halprof import Profile, Slot
+from pytest_halprof.gate.store import read_baseline
+from pytest_halprof.model import checks
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
+FIXTURES = """
+from sample_pipelines.opencl.blur import blur, blur_h, build
+@pytest.fixture(name="queue")
+def _queue(): return device.queue
+@pytest.fixture
+def convolve(): return build(device.context)
+@pytest.fixture
+def image(): return np.ones((64, 64), np.float32)
+"""
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    found = [
+        pytest.param(block, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, block in enumerate(pattern.findall(page.read_text("utf-8")))
+    ]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("example", blocks("python"))
+def test_python_examples(scripted, example):
+    scripted.pytester.syspathinsert(ROOT)
+    scripted.write(FIXTURES + example)
+    passes(scripted.run())
+    passes(scripted.update())
+    passes(scripted.check("--halprof-strict"))
+
+
+@pytest.mark.parametrize("example", blocks("ini"))
+def test_ini_examples(scripted, example):
+    scripted.pytester.makeini(example)
+    scripted.pipeline()
+    passes(scripted.check("--strict-config"))
+
+
+@pytest.mark.parametrize("example", blocks("json"))
+def test_baseline_examples(tmp_path, example):
+    (tmp_path / "example").write_text(example)
+    assert read_baseline(tmp_path / "example")
+
+
+def test_the_docs_name_exactly_the_flags_and_keys_that_exist(pytester):
+    option = re.compile(r"--halprof[a-z-]*|(?<![\w/])halprof_(?!budget)[a-z_]+")
+    real = set(option.findall(pytester.runpytest_inprocess("--help").stdout.str()))
+    assert set(option.findall(REFERENCE)) == real
+    for page in PAGES:
+        assert set(option.findall(page.read_text("utf-8"))) <= real
+
+
+def test_the_reference_names_every_field_and_check():
+    names = (*Profile.__struct_fields__, *Slot.__struct_fields__, *checks.DEFAULT, *checks.OPTIONAL)
+    assert [name for name in names if f"`{name}`" not in REFERENCE] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
