@@ -1,4 +1,7 @@
-"""GPU performance as a pytest test. The names here are for annotations and `except` clauses."""
+"""GPU performance as a pytest test. The names here are for annotations and `except` clauses.
+
+PYTEST_DONT_REWRITE, or pytest warns when this package was imported before it started.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -48,6 +48,16 @@ def _flag(name: str) -> str:
     return f"--halprof-{name.replace('_', '-')}"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    options = early_config.known_args_namespace
+    if options.halprof or options.halprof_update:
+        from pytest_halprof.backends.registry import watch_for_libraries
+
+        # A conftest file may import CuPy, and after that it is too late.
+        early_config.add_cleanup(watch_for_libraries().stop)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "halprof(rounds, warmup_rounds, measure_for, tolerance): how to measure"

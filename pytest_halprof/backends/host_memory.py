@@ -6,7 +6,8 @@ from typing import Any
 
 from pytest_halprof.backends.protocol import Region
 
-HOST = "host"
+ADDRESSES = "addresses"
+"""This process's address space, which SVM and CUDA memory share with the host."""
 _BUILTIN_BUFFERS = (bytes, bytearray, memoryview, array)
 
 
@@ -28,7 +29,7 @@ def buffer_region(buffer: Any) -> Region | None:
     except (TypeError, ValueError, BufferError):
         return None
     address = view.__array_interface__["data"][0]
-    return strided_region(HOST, address, view.shape, view.strides, view.itemsize)
+    return strided_region(ADDRESSES, address, view.shape, view.strides, view.itemsize)
 
 
 def strided_region(

@@ -1,7 +1,8 @@
-"""Calls back when a module has been imported, before the importer can use it."""
+"""Calls back just after a module has run, or just before, when it is first imported."""
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -11,8 +12,8 @@ __tracebackhide__ = True
 
 
 class ImportWatch:
-    def __init__(self, callbacks: dict[str, Callable[[], None]]) -> None:
-        self._callbacks = callbacks
+    def __init__(self, callbacks: dict[str, Callable[[], None]], early: bool = False) -> None:
+        self._callbacks, self._early = callbacks, early
 
     def start(self) -> None:
         if self._callbacks:
@@ -31,17 +32,18 @@ class ImportWatch:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = _NotifyingLoader(spec, spec.loader, lambda: self._notify(name))
+                    notify = partial(self._notify, name)
+                    spec.loader = _NotifyingLoader(spec, spec.loader, notify)
                 return spec
         return None
 
-    def _notify(self, name: str) -> None:
-        if self in sys.meta_path:
+    def _notify(self, name: str, early: bool) -> None:
+        if early == self._early and self in sys.meta_path:
             self._callbacks[name]()
 
 
 class _NotifyingLoader(Loader):
-    def __init__(self, spec: ModuleSpec, loader: Loader, notify: Callable[[], None]) -> None:
+    def __init__(self, spec: ModuleSpec, loader: Loader, notify: Callable[[bool], None]) -> None:
         self._spec, self._loader, self._notify = spec, loader, notify
 
     def __getattr__(self, name: str) -> Any:
@@ -52,5 +54,6 @@ class _NotifyingLoader(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
+        self._notify(True)
         self._loader.exec_module(module)
-        self._notify()
+        self._notify(False)

@@ -34,6 +34,8 @@ class Copy(NamedTuple):
     size: int
     source: Region | None
     destination: Region | None
+    may_be_staged: bool = False
+    """Whether the library may have put the data into a buffer of its own first."""
 
 
 class Ticket(Protocol):
@@ -87,3 +89,11 @@ class Backend(Protocol):
 
     def end_round(self) -> None:
         """Let go of whatever the finished call left behind."""
+
+
+def start_when_idle(sink: Sink, wait: Callable[[], object]) -> int:
+    """Waits for earlier work, at its func's expense, and returns the time. Call it in a turn."""
+    before = sink.clock()
+    wait()
+    sink.waited(sink.clock() - before)
+    return sink.clock()

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
 from pytest_halprof.backends import host_memory
+from pytest_halprof.backends.import_watch import ImportWatch
 from pytest_halprof.backends.protocol import Backend, Region, Sink
 
 
@@ -58,7 +59,30 @@ BACKENDS = (
             "works only on x86-64 Linux, with `ld` on the PATH and a processor that it knows."
         ),
     ),
+    BackendSpec(
+        name="cupy",
+        library="cupy",
+        blind_spots=(
+            "copies inside cuBLAS, cuFFT, CUB and other CUDA libraries, inside graphs, or of "
+            "managed memory; their time is billed to the func"
+        ),
+        install_hint="Install pytest-halprof with its `cuda12` or `cuda13` extra.",
+        device_hint="CuPy needs an NVIDIA GPU, its driver, and the CUDA toolkit of its wheel.",
+    ),
 )
+
+
+def watch_for_libraries() -> ImportWatch:
+    """Prepare for the libraries that can be hooked only while they are being imported."""
+
+    def tap_cupy() -> None:
+        from pytest_halprof.backends.cupy.tap import install
+
+        install()
+
+    watch = ImportWatch({} if "cupy._core" in sys.modules else {"cupy._core": tap_cupy}, early=True)
+    watch.start()
+    return watch
 
 
 def region_finders() -> list[Callable[[object], Region | None]]:

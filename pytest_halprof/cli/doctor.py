@@ -8,7 +8,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from pytest_halprof.backends.registry import BACKENDS, BackendSpec, SelfTest
+from pytest_halprof.backends.registry import BACKENDS, BackendSpec, SelfTest, watch_for_libraries
 from pytest_halprof.measure.machine import machine_name
 from pytest_halprof.measure.measurement import Measurement
 from pytest_halprof.measure.plan import Plan
@@ -69,5 +69,6 @@ def _finding(test: SelfTest) -> str:
 
 
 if __name__ == "__main__":
+    watch_for_libraries()
     for self_test in next(s for s in BACKENDS if s.name == sys.argv[1]).load().self_tests():
         print(_finding(self_test), flush=True)

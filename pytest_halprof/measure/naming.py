@@ -1,14 +1,16 @@
 """Names the buffer that a copy moves."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
+from typing import Any
 
 from pytest_halprof.backends.patching import instance_attributes
 from pytest_halprof.backends.protocol import Copy, Region
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.errors import UsageError
 from pytest_halprof.measure.frame_variables import read_locals
+from pytest_halprof.measure.operands import operands
 from pytest_halprof.model.names import UNNAMED
 
 __tracebackhide__ = True
@@ -55,32 +57,62 @@ class ExplicitNames:
 def name_buffer(
     copy: Copy, frames: Iterator[FrameType], explicit: ExplicitNames, finders: RegionFinders
 ) -> str:
-    """`frames` are the user's, innermost first."""
-    if name := _holder(copy, explicit.located()):
-        return name
-    variables: dict[str, object] = {}
-    mentioned: list[str] = []
-    for frame in _innermost_scope(frames):
-        scope = read_locals(frame)
-        mentioned += frame.f_code.co_names
-        scope |= {
-            name: frame.f_globals[name]
-            for name in frame.f_code.co_names
-            if name in frame.f_globals and name not in scope
-        }
-        variables = scope | variables
-    attributes = (
-        (f"{owner}.{name}", held[name])
+    """`frames` are the user's, innermost first. The first finder is the host's."""
+    scope = list(_innermost_scope(frames))
+    variables = _variables(scope)
+    attributes = {
+        f"{owner}.{name}": held[name]
         for owner, value in variables.items()
         if (held := instance_attributes(value))
-        for name in mentioned
+        for frame in scope
+        for name in frame.f_code.co_names
         if name in held
-    )
-    return (
-        _holder(copy, _locate_all(variables.items(), finders))
-        or _holder(copy, _locate_all(attributes, finders))
-        or UNNAMED
-    )
+    }
+    tiers = [explicit.located(), _locate_all(variables, finders), _locate_all(attributes, finders)]
+    source = copy.source
+    if copy.may_be_staged and scope and not any(_holder(source, tier) for tier in tiers):
+        name, source = _source_by_call(copy, scope[0], variables | attributes, finders)
+        if name and source is None:
+            return name
+    names = (_holder(end, tier) for tier in tiers for end in (source, copy.destination))
+    return next(filter(None, names), UNNAMED)
+
+
+def _variables(scope: list[FrameType]) -> dict[str, object]:
+    """In the order of their definition, and then the globals that the code mentions."""
+    variables: dict[str, object] = {}
+    for frame in scope:
+        own = read_locals(frame)
+        for name in frame.f_code.co_names:
+            if name in frame.f_globals:
+                own.setdefault(name, frame.f_globals[name])
+        variables = own | variables
+    return variables
+
+
+def _source_by_call(
+    copy: Copy, frame: FrameType, values: dict[str, object], finders: RegionFinders
+) -> tuple[str | None, Region | None]:
+    """The first operand on the source's side whose size fits. A list has a name but no region."""
+    is_upload = copy.direction == "to_device"
+    for path, is_part in operands(frame, with_indices=is_upload):
+        for name in dict.fromkeys((".".join(path[:2]), path[0])):
+            value: Any = values.get(name)
+            if region := _locate(value, finders[:1] if is_upload else finders[1:]):
+                if is_part or _fits(copy.size, getattr(value, "size", 0)):
+                    return name, region
+            elif is_upload and _is_host_list(value, finders):
+                return name, None
+    return None, None
+
+
+def _fits(size: int, elements: int) -> bool:
+    """The type may have been converted on the way."""
+    return any(size == elements * itemsize for itemsize in (1, 2, 4, 8, 16))
+
+
+def _is_host_list(value: Any, finders: RegionFinders) -> bool:
+    return type(value) is list and bool(value) and _locate(value[0], finders[1:]) is None
 
 
 def _innermost_scope(frames: Iterator[FrameType]) -> Iterator[FrameType]:
@@ -98,15 +130,12 @@ def _locate(value: object, finders: RegionFinders) -> Region | None:
     return None
 
 
-def _locate_all(named: Iterable[tuple[str, object]], finders: RegionFinders) -> _Located:
-    return [(name, region) for name, value in named if (region := _locate(value, finders))]
+def _locate_all(values: dict[str, object], finders: RegionFinders) -> _Located:
+    return [(name, region) for name, value in values.items() if (region := _locate(value, finders))]
 
 
-def _holder(copy: Copy, located: _Located) -> str | None:
-    """The first that is the source, else the first that contains it; then the destination."""
-    for end in (copy.source, copy.destination):
-        if end is not None:
-            holders = [(name, region) for name, region in located if region.contains(end)]
-            if holders:
-                return next((name for name, region in holders if region == end), holders[0][0])
-    return None
+def _holder(end: Region | None, located: _Located) -> str | None:
+    """The first that is exactly this memory, else the first that contains it."""
+    holders = [(name, region) for name, region in located if end and region.contains(end)]
+    exact = (name for name, region in holders if region == end)
+    return next(exact, holders[0][0] if holders else None)

@@ -8,7 +8,7 @@ from pytest_halprof.backends.opencl.commands import COMMANDS, MAPPINGS, UNMAP
 from pytest_halprof.backends.opencl.events import Events
 from pytest_halprof.backends.opencl.hooks import Hooks, Real
 from pytest_halprof.backends.opencl.queues import Queues
-from pytest_halprof.backends.protocol import Sink
+from pytest_halprof.backends.protocol import Sink, start_when_idle
 from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
@@ -112,7 +112,7 @@ class OpenCLBackend:
                 kwargs = {key: given[key] for key in kwargs}
             queue = queues.admit(user_queue, wait_for)
             if self._synced and not queues.held():
-                start = self._drain_earlier_work()
+                start = start_when_idle(self._sink, self.drain)
                 result = real(*args, **kwargs)
                 queue.handle.finish()
                 self._events.command(name, given, result, queue.device, sink.clock() - start)
@@ -131,15 +131,8 @@ class OpenCLBackend:
             real(*args, **kwargs)
             return
         with self._sink.turn:
-            start = self._drain_earlier_work()
+            start = start_when_idle(self._sink, self.drain)
             real(*args, **kwargs)
             elapsed = self._sink.clock() - start
             device = self._queues.device(args[0].context.devices[0])
             self._events.creation(args[0], hostbuf, device, elapsed)
-
-    def _drain_earlier_work(self) -> int:
-        """Returns the time at which the device is idle."""
-        before = self._sink.clock()
-        self._queues.drain()
-        self._sink.waited(self._sink.clock() - before)
-        return self._sink.clock()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 import pyopencl as cl
 
-from pytest_halprof.backends.host_memory import HOST, strided_region
+from pytest_halprof.backends.host_memory import ADDRESSES, strided_region
 from pytest_halprof.backends.protocol import Region
 
 _SVM_ALLOCATIONS = tuple(
@@ -48,7 +48,7 @@ def memory_region(memory: Any, offset: int = 0, size: int | None = None) -> Regi
 
 
 def svm_region(pointer: Any, size: int) -> Region:
-    return Region(HOST, pointer.svm_ptr, pointer.svm_ptr + size)
+    return Region(ADDRESSES, pointer.svm_ptr, pointer.svm_ptr + size)
 
 
 def is_svm_allocation(pointer: Any) -> bool:

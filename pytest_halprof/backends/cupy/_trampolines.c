@@ -1,0 +1,198 @@
+/* Stand between CuPy's modules and its CUDA wrappers, which they call through C pointers.
+ *
+ * A trampoline that has no handler jumps to the original. They are written in C because a ctypes
+ * callback cannot pass an exception back to its caller.
+ *
+ * A signature is the return type, a colon and the parameters, in Py_BuildValue's letters. Also:
+ * "_" is Cython's skip_dispatch flag, and "*" its struct of optional arguments.
+ */
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <string.h>
+
+typedef Py_ssize_t word; /* intptr_t and size_t */
+typedef void (*function)(void);
+
+typedef struct {
+    const char *name;
+    const char *signature;
+    function trampoline;
+    function original;
+    PyObject *handler;
+} Hook;
+
+/* The handler runs in place of the original, with the same arguments. */
+#define UNPACK(...) __VA_ARGS__
+#define REPLACE(name, format, parameters, arguments)                                       \
+    static PyObject *name##_trampoline(UNPACK parameters, int);                            \
+    static Hook name##_hook = {#name, "O:" format "_", (function)name##_trampoline, 0, 0}; \
+    static PyObject *name##_trampoline(UNPACK parameters, int skip) {                      \
+        PyObject *handler = name##_hook.handler, *result;                                  \
+        if (!handler) {                                                                    \
+            return ((PyObject * (*)(UNPACK parameters, int)) name##_hook.original)(        \
+                UNPACK arguments, skip);                                                   \
+        }                                                                                  \
+        Py_INCREF(handler);                                                                \
+        result = PyObject_CallFunction(handler, "(" format ")", UNPACK arguments);         \
+        Py_DECREF(handler);                                                                \
+        return result;                                                                     \
+    }
+
+REPLACE(memcpy, "nnni", (word a, word b, word c, int d), (a, b, c, d))
+REPLACE(memcpyAsync, "nnnin", (word a, word b, word c, int d, word e), (a, b, c, d, e))
+REPLACE(memcpyPeer, "ninin", (word a, int b, word c, int d, word e), (a, b, c, d, e))
+REPLACE(memcpyPeerAsync, "nininn", (word a, int b, word c, int d, word e, word f),
+        (a, b, c, d, e, f))
+REPLACE(memcpy2D, "nnnnnni", (word a, word b, word c, word d, word e, word f, int g),
+        (a, b, c, d, e, f, g))
+REPLACE(memcpy2DAsync, "nnnnnnin", (word a, word b, word c, word d, word e, word f, int g, word h),
+        (a, b, c, d, e, f, g, h))
+REPLACE(memcpy2DFromArray, "nnnnnnni",
+        (word a, word b, word c, word d, word e, word f, word g, int h), (a, b, c, d, e, f, g, h))
+REPLACE(memcpy2DFromArrayAsync, "nnnnnnnin",
+        (word a, word b, word c, word d, word e, word f, word g, int h, word i),
+        (a, b, c, d, e, f, g, h, i))
+REPLACE(memcpy2DToArray, "nnnnnnni",
+        (word a, word b, word c, word d, word e, word f, word g, int h), (a, b, c, d, e, f, g, h))
+REPLACE(memcpy2DToArrayAsync, "nnnnnnnin",
+        (word a, word b, word c, word d, word e, word f, word g, int h, word i),
+        (a, b, c, d, e, f, g, h, i))
+REPLACE(memcpy3D, "n", (word a), (a))
+REPLACE(memcpy3DAsync, "nn", (word a, word b), (a, b))
+REPLACE(memset, "nin", (word a, int b, word c), (a, b, c))
+REPLACE(memsetAsync, "ninn", (word a, int b, word c, word d), (a, b, c, d))
+REPLACE(graphLaunch, "nn", (word a, word b), (a, b))
+REPLACE(streamDestroy, "n", (word a), (a))
+REPLACE(launchKernel, "nIIIIIIInnn",
+        (word a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g, unsigned h,
+         word i, word j, word k),
+        (a, b, c, d, e, f, g, h, i, j, k))
+REPLACE(launchCooperativeKernel, "nIIIIIIInn",
+        (word a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g, unsigned h,
+         word i, word j),
+        (a, b, c, d, e, f, g, h, i, j))
+
+static Hook moduleGetFunction_hook, streamEndCapture_hook, streamBeginCapture_hook;
+static Hook getDevice_hook, get_current_stream_ptr_hook;
+
+/* These two return a handle, and always have a handler. */
+static word as_word(PyObject *result) {
+    word value = result ? PyLong_AsSsize_t(result) : 0;
+    Py_XDECREF(result);
+    return value;
+}
+
+static word moduleGetFunction(word module, PyObject *name, int skip) {
+    return as_word(PyObject_CallFunction(moduleGetFunction_hook.handler, "nO", module, name));
+}
+
+static word streamEndCapture(word stream, int skip) {
+    return as_word(PyObject_CallFunction(streamEndCapture_hook.handler, "(n)", stream));
+}
+
+/* Its optional arguments are opaque, so the handler is only told: +1 before, -1 if it failed. */
+static PyObject *streamBeginCapture(word stream, int skip, void *optional) {
+    PyObject *handler = streamBeginCapture_hook.handler, *type, *value, *traceback;
+    PyObject *result = PyObject_CallFunction(handler, "ni", stream, 1);
+    if (!result) return NULL;
+    Py_DECREF(result);
+    result = ((PyObject * (*)(word, int, void *)) streamBeginCapture_hook.original)(stream, skip,
+                                                                                    optional);
+    if (!result) {
+        PyErr_Fetch(&type, &value, &traceback);
+        Py_XDECREF(PyObject_CallFunction(handler, "ni", stream, -1));
+        PyErr_Restore(type, value, traceback);
+    }
+    return result;
+}
+
+/* Work that we cannot see still asks for the stream, if only to allocate its result. */
+static unsigned long long devices_used;
+
+static word get_current_stream_ptr(void) {
+    word stream = ((word(*)(void))get_current_stream_ptr_hook.original)();
+    int device;
+    if (PyErr_Occurred()) return stream;
+    device = ((int (*)(int))getDevice_hook.original)(0);
+    if (device < 0) PyErr_Clear();
+    else if (device < 64) devices_used |= 1ULL << device;
+    return stream;
+}
+
+static Hook moduleGetFunction_hook = {"moduleGetFunction", "n:nO_", (function)moduleGetFunction, 0, 0};
+static Hook streamEndCapture_hook = {"streamEndCapture", "n:n_", (function)streamEndCapture, 0, 0};
+static Hook streamBeginCapture_hook = {"streamBeginCapture", "O:n_*", (function)streamBeginCapture, 0, 0};
+static Hook get_current_stream_ptr_hook = {"get_current_stream_ptr", "n:", (function)get_current_stream_ptr, 0, 0};
+static Hook getDevice_hook = {"getDevice", "i:_", 0, 0, 0}; /* Called, not replaced. */
+
+static Hook *hooks[] = {
+    &memcpy_hook, &memcpyAsync_hook, &memcpyPeer_hook, &memcpyPeerAsync_hook,
+    &memcpy2D_hook, &memcpy2DAsync_hook, &memcpy2DFromArray_hook, &memcpy2DFromArrayAsync_hook,
+    &memcpy2DToArray_hook, &memcpy2DToArrayAsync_hook, &memcpy3D_hook, &memcpy3DAsync_hook,
+    &memset_hook, &memsetAsync_hook, &graphLaunch_hook, &streamDestroy_hook,
+    &launchKernel_hook, &launchCooperativeKernel_hook, &moduleGetFunction_hook,
+    &streamEndCapture_hook, &streamBeginCapture_hook, &getDevice_hook,
+    &get_current_stream_ptr_hook, NULL,
+};
+
+static Hook *find(const char *name) {
+    for (Hook **hook = hooks; *hook; hook++) {
+        if (strcmp((*hook)->name, name) == 0) return *hook;
+    }
+    PyErr_SetString(PyExc_KeyError, name);
+    return NULL;
+}
+
+static PyObject *signature(PyObject *self, PyObject *args) {
+    const char *name;
+    Hook *hook = PyArg_ParseTuple(args, "s", &name) ? find(name) : NULL;
+    return hook ? PyUnicode_FromString(hook->signature) : NULL;
+}
+
+static PyObject *capsule_name(PyObject *self, PyObject *capsule) {
+    const char *name = PyCapsule_GetName(capsule);
+    return PyErr_Occurred() ? NULL : PyUnicode_FromString(name ? name : "");
+}
+
+static PyObject *redirect(PyObject *self, PyObject *args) {
+    const char *name;
+    PyObject *capsule;
+    Hook *hook = PyArg_ParseTuple(args, "sO", &name, &capsule) ? find(name) : NULL;
+    function original;
+    if (!hook) return NULL;
+    original = (function)PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
+    if (!original) return NULL;
+    if (original != hook->trampoline) hook->original = original;
+    if (hook->trampoline && PyCapsule_SetPointer(capsule, (void *)hook->trampoline)) return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_handler(PyObject *self, PyObject *args) {
+    const char *name;
+    PyObject *handler, *previous;
+    Hook *hook = PyArg_ParseTuple(args, "sO", &name, &handler) ? find(name) : NULL;
+    if (!hook) return NULL;
+    previous = hook->handler;
+    hook->handler = handler == Py_None ? NULL : Py_NewRef(handler);
+    Py_XDECREF(previous);
+    Py_RETURN_NONE;
+}
+
+static PyObject *take_devices_used(PyObject *self, PyObject *unused) {
+    unsigned long long used = devices_used;
+    devices_used = 0;
+    return PyLong_FromUnsignedLongLong(used);
+}
+
+static PyMethodDef methods[] = {
+    {"signature", signature, METH_VARARGS, NULL},
+    {"capsule_name", capsule_name, METH_O, NULL},
+    {"redirect", redirect, METH_VARARGS, NULL},
+    {"set_handler", set_handler, METH_VARARGS, NULL},
+    {"take_devices_used", take_devices_used, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_trampolines", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__trampolines(void) { return PyModule_Create(&definition); }

@@ -1,0 +1,150 @@
+"""Runs each CUDA launch and copy to completion, unless a graph is being captured, and times it."""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from functools import cache, partial
+from typing import Any
+
+from pytest_halprof.backends.cupy import tap
+from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
+from pytest_halprof.backends.host_memory import ADDRESSES
+from pytest_halprof.backends.protocol import Copy, Device, Region, Sink, start_when_idle
+from pytest_halprof.model.names import Direction
+
+__tracebackhide__ = True
+
+_HOST_TO_DEVICE, _DEVICE_TO_HOST, _BY_ADDRESS = 1, 2, 4
+_DEVICE_MEMORY, _MANAGED_MEMORY = 2, 3
+_LEGACY_STREAMS = (0, 1)
+
+
+class CuPyBackend:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._tap = tap.installed()
+        self._runtime = self._tap.runtime
+        self._devices: set[int] = set()
+
+    def attach(self) -> None:
+        self._tap.turn = self._sink.turn
+        self._tap.take_devices_used()
+        # Earlier work is billed to nobody, and an earlier error is not this test's.
+        with suppress(self._runtime.CUDARuntimeError):
+            self._synchronize(self._tap.devices_ever_used)
+
+    def detach(self) -> None:
+        self._tap.set_handler(None)
+        self._tap.turn = nullcontext()
+
+    def set_synced(self, synced: bool) -> None:
+        self._tap.set_handler(self._run if synced else None)
+
+    def drain(self) -> None:
+        """Whole devices, because libraries that we cannot see may have used any stream."""
+        for number in self._tap.take_devices_used():
+            self._devices.add(number)
+            self._sink.work(_describe(number), 0)
+        self._synchronize(self._devices)
+
+    def end_round(self) -> None:
+        if self._tap.captures and self._devices:
+            self._sink.warn(
+                "A graph capture was never ended, so nothing could wait for the device and times "
+                "are too short. Call end_capture(), also after an exception.",
+                always=True,
+            )
+
+    def _synchronize(self, devices: Iterable[int]) -> None:
+        if self._tap.captures:
+            return
+        runtime = self._runtime
+        for number in tuple(devices):
+            current = runtime.getDevice()
+            if number == current:
+                runtime.deviceSynchronize()
+                continue
+            runtime.setDevice(number)
+            try:
+                runtime.deviceSynchronize()
+            finally:
+                runtime.setDevice(current)
+
+    def _run(self, name: str, real: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        sink, runtime = self._sink, self._runtime
+        with sink.turn:
+            given = dict(zip(CALLS[name].parameters, args, strict=True))
+            stream = given.get("stream", 0)
+            if self._is_capturing(stream):
+                return real(*args)  # It joins a graph, and runs when that is launched.
+            number = runtime.getDevice()
+            self._devices.add(number)
+            if self._tap.captures:
+                result = real(*args)
+                self._report(name, given, _describe(number), None)
+                return result
+            finish = partial(runtime.streamSynchronize, stream)
+            # A copy shares the bus with every stream; a kernel queues only behind its own.
+            start = start_when_idle(sink, self.drain if CALLS[name].transfer else finish)
+            result = real(*args)
+            finish()
+            elapsed = sink.clock() - start
+            self._report(name, given, _describe(number), elapsed)
+            return result
+
+    def _is_capturing(self, stream: int) -> bool:
+        # The legacy stream cannot be captured, and asking about it spoils another's capture.
+        if stream in _LEGACY_STREAMS:
+            return False
+        try:
+            return bool(self._runtime.streamIsCapturing(stream))
+        except (RuntimeError, TypeError):
+            return True  # A spoilt capture or no stream at all: let the real call raise.
+
+    def _report(self, name: str, given: Arguments, device: Device, elapsed: int | None) -> None:
+        transfer = CALLS[name].transfer
+        if "f" in given:
+            self._sink.kernel(device, self._tap.kernel_names.get(given["f"], "<kernel>"), elapsed)
+        elif name == "graphLaunch":
+            self._sink.kernel(device, "<graph>", elapsed)
+        elif transfer and (copy := self._crossing(transfer(given))):
+            self._sink.copy(device, copy, elapsed)
+        else:
+            self._sink.work(device, elapsed)
+
+    def _crossing(self, transfer: Transfer) -> Copy | None:
+        kind, size, *addresses = transfer
+        if kind == _BY_ADDRESS:
+            from_device, to_device = map(self._is_on_device, addresses)
+            if from_device == to_device:
+                return None
+            kind = _DEVICE_TO_HOST if from_device else _HOST_TO_DEVICE
+        if kind not in (_HOST_TO_DEVICE, _DEVICE_TO_HOST) or not size:
+            return None
+        source, destination = (
+            Region(ADDRESSES, address, address + size) if address else None for address in addresses
+        )
+        direction: Direction = "to_device" if kind == _HOST_TO_DEVICE else "to_host"
+        return Copy(direction, int(size), source, destination, may_be_staged=True)
+
+    def _is_on_device(self, address: int | None) -> bool:
+        if address is None:
+            return True
+        return self._runtime.pointerGetAttributes(address).type in (_DEVICE_MEMORY, _MANAGED_MEMORY)
+
+
+@cache
+def _describe(number: int) -> Device:
+    import cupy
+
+    runtime = tap.installed().runtime
+    name = runtime.getDeviceProperties(number)["name"].decode()
+    versions = (
+        f"cupy {cupy.__version__}",
+        f"CUDA runtime {_dotted(runtime.runtimeGetVersion())}",
+        f"CUDA driver {_dotted(runtime.driverGetVersion())}",
+    )
+    return Device("cupy", name, versions)
+
+
+def _dotted(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"

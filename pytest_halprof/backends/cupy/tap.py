@@ -1,0 +1,183 @@
+"""The one place through which CuPy reaches CUDA.
+
+CuPy's modules copy C function pointers out of `cupy_backends` when they are imported, so the tap
+is set just before that and stays for the life of the process. Between measurements it only keeps
+track of kernel names and graph captures.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial, wraps
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from pytest_halprof.backends.cupy.calls import CALLS
+from pytest_halprof.errors import HookError
+
+__tracebackhide__ = True
+
+Handler = Callable[[str, Callable[..., Any], tuple[Any, ...]], Any]
+
+_HOMES = {
+    **{name: call.module for name, call in CALLS.items()},
+    **dict.fromkeys(("streamBeginCapture", "streamEndCapture", "streamDestroy"), "runtime"),
+    "getDevice": "runtime",
+    "moduleGetFunction": "driver",
+}
+_LETTERS = {
+    "intptr_t": "n",
+    "size_t": "n",
+    "int": "i",
+    "cudaMemcpyKind": "i",
+    "unsigned int": "I",
+    "PyObject *": "O",
+    "int __pyx_skip_dispatch": "_",
+    "void": "",
+}
+_UPGRADE = "Upgrade pytest-halprof, or install a CUDA build of CuPy 13 or 14."
+_TOO_EARLY = (
+    "it was imported before pytest-halprof could prepare, probably by another plugin. Put "
+    "`-p pytest_halprof.preload` first among pytest's options, or in a script import "
+    "pytest_halprof.preload before cupy."
+)
+
+
+class Tap:
+    def __init__(self) -> None:
+        try:
+            from pytest_halprof.backends.cupy import _trampolines
+        except ImportError:
+            raise HookError(
+                "pytest-halprof was installed without its compiled helper. Install it again where "
+                "there is a C compiler and Python's headers, or from a wheel that was built there."
+            ) from None
+        self._c = _trampolines
+        self.kernel_names: dict[int, str] = {}
+        self.captures: Counter[int] = Counter()
+        self.devices_ever_used: set[int] = set()
+        self.turn: AbstractContextManager[None] = nullcontext()
+        self._handler: Handler | None = None
+        modules = {home: _import(f"api.{home}") for home in ("runtime", "driver")}
+        capsules = {name: self._capsule(modules[home], name) for name, home in _HOMES.items()}
+        self.runtime = modules["runtime"]
+        self._real = {name: getattr(modules[home], name) for name, home in _HOMES.items()}
+        self._keep_track(modules)
+        for name, capsule in capsules.items():
+            self._c.redirect(name, capsule)
+        for name, call in CALLS.items():
+            setattr(modules[call.module], name, self._python_entry(name))
+        # This module copies the runtime's pointers too, so it comes last.
+        name = "get_current_stream_ptr"
+        self._c.redirect(name, self._capsule(_import("stream"), name))
+
+    def set_handler(self, handler: Handler | None) -> None:
+        """It gets each call's name, the real function and its arguments, and must make the call."""
+        self._handler = handler
+        for name in CALLS:
+            self._c.set_handler(name, handler and partial(_call, handler, name, self._real[name]))
+
+    def take_devices_used(self) -> list[int]:
+        mask = self._c.take_devices_used()
+        devices = [device for device in range(mask.bit_length()) if mask >> device & 1]
+        self.devices_ever_used.update(devices)
+        return devices
+
+    def _capsule(self, module: ModuleType, name: str) -> object:
+        """A capsule's name is its C signature."""
+        capsule: object = getattr(module, "__pyx_capi__", {}).get(name)
+        if capsule is None:
+            raise HookError(f"{module.__name__} does not export {name}. {_UPGRADE}")
+        declared = self._c.capsule_name(capsule)
+        if _letters(declared) != self._c.signature(name):
+            raise HookError(f"its {name} has an unknown signature, {declared}. {_UPGRADE}")
+        return capsule
+
+    def _python_entry(self, name: str) -> Callable[..., Any]:
+        """A call from Python goes straight to the function, not through its pointer."""
+        real, parameters = self._real[name], CALLS[name].parameters
+
+        @wraps(real)
+        def entry(*args: Any, **kwargs: Any) -> Any:
+            handler, rest = self._handler, parameters[len(args) :]
+            if handler is None or len(args) > len(parameters) or set(kwargs) != set(rest):
+                return real(*args, **kwargs)
+            return handler(name, real, (*args, *(kwargs[key] for key in rest)))
+
+        return entry
+
+    def _keep_track(self, modules: dict[str, ModuleType]) -> None:
+        real = self._real
+
+        def moduleGetFunction(module: int, funcname: str) -> Any:
+            handle = real["moduleGetFunction"](module, funcname)
+            self.kernel_names[handle] = funcname
+            return handle
+
+        def streamBeginCapture(stream: int, *args: Any, **kwargs: Any) -> Any:
+            self._count_capture(stream, 1)
+            try:
+                return real["streamBeginCapture"](stream, *args, **kwargs)
+            except BaseException:
+                self._count_capture(stream, -1)
+                raise
+
+        def streamEndCapture(stream: int) -> Any:
+            try:
+                return real["streamEndCapture"](stream)
+            finally:
+                self._count_capture(stream, -1)
+
+        def streamDestroy(stream: int) -> Any:
+            self.captures.pop(stream, None)
+            return real["streamDestroy"](stream)
+
+        for function in (moduleGetFunction, streamBeginCapture, streamEndCapture, streamDestroy):
+            name = function.__name__
+            setattr(modules[_HOMES[name]], name, function)
+            self._c.set_handler(name, function)
+        self._c.set_handler("streamBeginCapture", self._count_capture)
+
+    def _count_capture(self, stream: int, change: int) -> None:
+        # In a turn, so that no capture begins while another thread waits for the device.
+        with self.turn:
+            self.captures += Counter({stream: change})
+
+
+def _call(handler: Handler, name: str, real: Callable[..., Any], *args: Any) -> Any:
+    return handler(name, real, args)
+
+
+def _import(name: str) -> ModuleType:
+    return import_module(f"cupy_backends.cuda.{name}")
+
+
+def _letters(declaration: str) -> str:
+    """A C declaration in the notation of _trampolines.c."""
+    returned, _, parameters = declaration.removesuffix(")").partition("(")
+    types = [re.sub(r"^struct __pyx_opt_args_.*", "*", part) for part in parameters.split(", ")]
+    letters = [{**_LETTERS, "*": "*"}.get(part, "?") for part in (returned.strip(), *types)]
+    return f"{letters[0]}:{''.join(letters[1:])}"
+
+
+_outcome: Tap | str = _TOO_EARLY
+
+
+def install() -> None:
+    """Never raises: a failure concerns only the tests that use CuPy, and they report it."""
+    global _outcome
+    if isinstance(_outcome, str):
+        try:
+            _outcome = Tap()
+        except HookError as error:
+            _outcome = str(error)
+        except ImportError as error:  # CuPy is about to explain this better.
+            _outcome = f"{error}. {_UPGRADE}"
+
+
+def installed() -> Tap:
+    if isinstance(_outcome, str):
+        raise HookError(f"CuPy cannot be hooked: {_outcome}")
+    return _outcome
