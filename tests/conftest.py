@@ -3,12 +3,12 @@ import pkgutil
 from functools import partial
 
 import pytest
-from devices import OpenCL
 from hypothesis import HealthCheck, settings
-from profiling import CLOCK
-from projects import Project
 
 import pytest_halprof
+from devices import OpenCL
+from profiling import CLOCK
+from projects import Project
 from pytest_halprof.integration import profiler
 from pytest_halprof.measure import measurement
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
-from profiling import measure, spend
 
+from profiling import measure, spend
 from pytest_halprof import HalprofError
 from pytest_halprof.gate.budgets import check_budgets
 from pytest_halprof.gate.limits import parse_budget

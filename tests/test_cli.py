@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from projects import passes
 
+from projects import passes
 from pytest_halprof.cli.main import main
 
 

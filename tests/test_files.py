@@ -7,8 +7,8 @@ import msgspec
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from projects import failure
 
+from projects import failure
 from pytest_halprof import HalprofError
 from pytest_halprof.cli.main import main
 from pytest_halprof.gate.json_output import to_json

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+
 from projects import failure, passes
 
 

@@ -10,6 +10,7 @@ import threading
 
 import numpy as np
 import pytest
+
 from profiling import funcs, measure, paths, slot, spend
 
 scripted = functools.partial(measure, scripted=True)

@@ -5,9 +5,9 @@ import shlex
 
 import pyopencl as cl
 import pytest
+
 from profiling import spend
 from projects import failure, passes
-
 from pytest_halprof.cli.main import main
 from pytest_halprof.measure import measurement
 

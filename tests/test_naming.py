@@ -6,8 +6,8 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 import pyopencl.tools
 import pytest
-from profiling import measure
 
+from profiling import measure
 from pytest_halprof import HalprofError
 from pytest_halprof.measure.naming import ExplicitNames
 

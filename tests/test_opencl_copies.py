@@ -7,10 +7,10 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
-from profiling import copies, measure, slot
 from pyopencl import Buffer, enqueue_map_buffer
 from pyopencl import enqueue_nd_range_kernel as launch
 
+from profiling import copies, measure, slot
 from pytest_halprof.backends.opencl.commands import COMMANDS
 
 FLAGS, MAP = cl.mem_flags, cl.map_flags

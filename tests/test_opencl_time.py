@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 import pytest
+
 from devices import SLOW_S
 from profiling import copies, funcs, measure, paths, slot, spend
 

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pyopencl as cl
 import pytest
+
 from devices import SLOW_S
 from profiling import copies, measure, slot
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
-from profiling import CLOCK, NOWHERE, copies, measure, slot, spend
 
+from profiling import CLOCK, NOWHERE, copies, measure, slot, spend
 from pytest_halprof.measure.measurement import Measurement
 from pytest_halprof.measure.plan import Plan
 from pytest_halprof.measure.workload import Workload

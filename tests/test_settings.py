@@ -1,4 +1,5 @@
 import pytest
+
 from projects import failure, passes
 
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
-from projects import failure, passes
 
+from projects import failure, passes
 from pytest_halprof import HalprofError
 from pytest_halprof.gate.store import Store
 from pytest_halprof.model.baseline import Entry
