@@ -183,14 +183,36 @@ def test_a_slowdown_that_a_second_measurement_does_not_show_is_inconclusive(reco
     assert verdicts(recorded, "time_verdict")["func", "stage", "stage"] == "inconclusive"
 
 
-def test_a_slowdown_that_page_faults_explain_is_inconclusive(scripted, monkeypatch):
-    scripted.pipeline()
+def test_page_faults_excuse_only_a_copy_and_only_its_own_pages(scripted, monkeypatch, copy_cost):
+    pages, faults = 100, itertools.count(step=10**6).__next__
+    copy_cost[0] = 0.001 / 4096
+    scripted.pipeline(length=pages * 1024)
     scripted.update()
-    monkeypatch.setattr(measurement, "page_faults", itertools.count(step=2000).__next__)
-    scripted.pipeline(stage_ms=20)
-    assert verdicts(scripted, "time_verdict")["func", "stage", "stage"] == "inconclusive"
-    scripted.pipeline(stage_ms=30)
-    assert "func stage is slower" in failure(scripted.check())
+    copy_cost[0] *= 5
+    assert "data to host in pipeline is slower" in failure(scripted.check())
+    monkeypatch.setattr(measurement, "page_faults", faults)
+    assert "page faults differ" in passes(scripted.check())
+    scripted.pipeline(length=pages * 1024, stage_ms=20)
+    copy_cost[0] *= 2
+    text = failure(scripted.check())
+    assert "data to host in pipeline is slower" in text
+    assert "func stage is slower" in text
+
+
+@pytest.mark.parametrize("rest_ms", [0, 10])
+def test_a_second_call_to_a_helper_is_a_regression_only_if_it_adds_work(scripted, rest_ms):
+    source = """
+        def smooth(): spend({})
+        def pipeline(): {}
+        def test_it(halprof): halprof(pipeline)
+    """
+    scripted.write(source.format(10, "smooth(); spend(10)"))
+    scripted.update()
+    scripted.write(source.format(10, f"smooth(); smooth(); spend({rest_ms})"))
+    if rest_ms:
+        assert "(+100%), run 2 times against 1" in failure(scripted.check())
+    else:
+        passes(scripted.check())
 
 
 def test_inconclusive_fails_on_request(recorded):

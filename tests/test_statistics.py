@@ -37,12 +37,16 @@ def test_verdicts(now, passes, verdict):
 
 
 def test_doubt_makes_a_regression_inconclusive_but_never_unchanged():
-    verdicts = [time_verdict([10] * 5, [20] * 5, [5], 0.2, 0, doubt) for doubt in (7, 9, 1000)]
-    assert verdicts == ["regressed", "inconclusive", "inconclusive"]
+    verdicts = [time_verdict([10] * 5, [20] * 5, [5], 0.2, 0, doubt) for doubt in (-99, 7, 9, 99)]
+    assert verdicts == ["regressed", "regressed", "inconclusive", "inconclusive"]
 
 
 def test_a_noisy_baseline_is_not_taken_for_unchanged():
-    assert time_verdict([5, 10, 10, 10, 40], [30] * 5, [5], 0.2, 0) == "inconclusive"
+    assert time_verdict([5, 10, 10, 40, 40], [30] * 5, [5], 0.2, 0) == "inconclusive"
+
+
+def test_one_hiccup_in_a_short_baseline_does_not_blind_the_gate():
+    assert time_verdict([10, 10, 10, 10, 90], [30] * 5, [5], 0.2, 0) == "regressed"
 
 
 def test_thinning_keeps_the_median_and_widens_the_interval():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from math import copysign
 from statistics import median
 
 from msgspec.structs import replace
@@ -9,13 +10,26 @@ from msgspec.structs import replace
 from pytest_halprof.gate.statistics import time_verdict
 from pytest_halprof.model.baseline import Entry, MachineTimes, StoredCopy, StoredTime
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings, split_test_id
-from pytest_halprof.model.results import Profile, Slot, SlotKey, Verdict, is_gone, is_single_call
+from pytest_halprof.model.results import (
+    Profile,
+    Slot,
+    SlotKey,
+    Verdict,
+    callers_of,
+    is_gone,
+    is_single_call,
+)
 
 # Waking a sleeping thread takes about this long, and how long varies from process to process.
 _FLOOR_S = 100e-6
 _FLOOR_PER_SYNC_S = 25e-6
-# Whether malloc hands out used or fresh pages can differ between two runs of the same code.
+# Whether malloc gives a copy used or fresh pages can differ between two runs of the same code.
 _PAGE_FAULT_S = 5e-6
+_PAGE_BYTES = 4096
+_PAGE_FAULTS = (
+    "A copy's time is inconclusive because the call's page faults differ from the baseline's. "
+    "Copying into buffers that are reused makes it steady."
+)
 
 
 def entry_for(profile: Profile, entries: Iterable[Entry]) -> Entry | None:
@@ -59,6 +73,7 @@ def compare(
         baseline="times" if machine else "copies" if entry else "none",
         baseline_versions=machine.versions if machine else (),
         vanished=vanished_backends(profile, entries),
+        warnings=(*profile.warnings, *[_PAGE_FAULTS] * times.blames_page_faults),
     )
 
 
@@ -109,21 +124,46 @@ class _TimeJudge:
         self._extra_launches = _launches(profile.slots)
         self._extra_launches.subtract(_launches(self.stored.values()))
         self._syncs = _syncs_by_slot(profile)
+        self.blames_page_faults = False
 
     def judge(self, slot: Slot) -> Slot:
         stored = self.stored.get(slot.key)
         if stored is None or not self._is_comparable(slot, stored):
             return replace(slot, time_verdict="new" if slot.samples_s else None)
-        before = stored.samples_s
-        verdict: Verdict = "inconclusive"
-        if slot.samples_s:
-            floor = _FLOOR_S + _FLOOR_PER_SYNC_S * self._syncs[slot.key]
-            extra_faults = (self._profile.page_faults or 0) - (stored.page_faults or 0)
-            doubt = _PAGE_FAULT_S * abs(extra_faults)
-            verdict = time_verdict(
-                before, slot.samples_s, self._profile.passes, self._tolerance, floor, doubt
-            )
-        return replace(slot, time_verdict=verdict, baseline_time_s=median(before))
+        verdict = self._verdict(slot, stored)
+        if verdict == "regressed" and self._has_taken_over_work(slot, stored):
+            return replace(slot, time_verdict="new")
+        if slot.kind not in DIRECTIONS:
+            slot = replace(slot, baseline_count=stored.count)
+        return replace(slot, time_verdict=verdict, baseline_time_s=median(stored.samples_s))
+
+    def _verdict(self, slot: Slot, stored: StoredTime, scale: float = 1) -> Verdict:
+        if not slot.samples_s:
+            return "inconclusive"
+        profile = self._profile
+        before = [seconds * scale for seconds in stored.samples_s]
+        floor = _FLOOR_S + _FLOOR_PER_SYNC_S * self._syncs[slot.key]
+        copied = sum(
+            copy.bytes or 0 for copy in (profile.totals if slot.kind == "wall" else [slot])
+        )
+        extra_faults = (profile.page_faults or 0) - (stored.page_faults or 0)
+        doubt = copysign(min(abs(extra_faults), copied / _PAGE_BYTES) * _PAGE_FAULT_S, extra_faults)
+        verdict = time_verdict(before, slot.samples_s, profile.passes, self._tolerance, floor)
+        doubted = time_verdict(
+            before, slot.samples_s, profile.passes, self._tolerance, floor, doubt
+        )
+        self.blames_page_faults |= verdict != doubted
+        return doubted
+
+    def _has_taken_over_work(self, slot: Slot, stored: StoredTime) -> bool:
+        """Whether a func is only called more often, by callers that are no slower for it."""
+        if slot.kind != "func" or not stored.count or (slot.count or 0) <= stored.count:
+            return False
+        if self._verdict(slot, stored, (slot.count or 0) / stored.count) == "regressed":
+            return False
+        callers = [c for c in callers_of(self._profile, [slot]) if c.key in self.stored]
+        verdicts = [self._verdict(caller, self.stored[caller.key]) for caller in callers]
+        return bool(verdicts) and "regressed" not in verdicts
 
     def _is_comparable(self, slot: Slot, stored: StoredTime) -> bool:
         """Not when a refactoring, or a change accepted elsewhere, gave the slot other work."""

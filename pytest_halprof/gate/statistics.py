@@ -52,12 +52,14 @@ def time_verdict(
     floor: float,
     doubt: float = 0,
 ) -> Verdict:
-    """A change counts only if every pass shows it, and it is larger than `doubt`."""
-    baseline = median_interval(before)
+    """A change counts only if every pass shows it, beyond the `doubt` seconds of other causes."""
+    # One hiccup in a short baseline would blind the gate for good.
+    baseline = median_interval(sorted(before)[1:-1] if 5 <= len(before) < 11 else before)
     verdict = _judge(baseline, median_interval(now), tolerance, floor)
     if verdict in ("regressed", "improved"):
+        floor += max(doubt if verdict == "regressed" else -doubt, 0)
         for samples in by_pass(now, passes):
-            if _judge(baseline, median_interval(samples), tolerance, floor + doubt) != verdict:
+            if _judge(baseline, median_interval(samples), tolerance, floor) != verdict:
                 return "inconclusive"
     return verdict
 

@@ -141,3 +141,14 @@ def total(profile: Profile, kind: Kind) -> Slot | None:
 def is_gone(slot: Slot) -> bool:
     """Whether the slot is only in the baseline."""
     return "gone" in (slot.time_verdict, slot.copies_verdict)
+
+
+def callers_of(profile: Profile, slots: list[Slot]) -> set[Slot]:
+    """The funcs that any of these slots lies under, at any depth."""
+    callers = set()
+    for node in profile.tree:
+        slot, parent = profile.slots[node.slot], node.parent
+        while parent is not None and slot in slots:
+            callers.add(profile.slots[profile.tree[parent].slot])
+            parent = profile.tree[parent].parent
+    return callers

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pytest_halprof.model.checks import OWN, TIME_CHECK
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
-from pytest_halprof.model.results import Profile, Slot
+from pytest_halprof.model.results import Profile, Slot, callers_of
 from pytest_halprof.reports.lines import (
     Line,
     as_text,
@@ -125,11 +125,11 @@ def _times(profile: Profile) -> Iterator[str]:
         for slot in (*profile.slots, *profile.totals)
         if slot.time_verdict == "regressed" and TIME_CHECK[slot.kind] in profile.failures
     ]
-    outer = _callers_of(profile, [slot for slot in regressed if slot.kind == "func"])
+    outer = callers_of(profile, [slot for slot in regressed if slot.kind == "func"])
     causes = [slot for slot in regressed if slot not in outer and slot.name != TOTAL]
     causes.sort(key=lambda slot: (slot.kind == "kernel", -_slowdown(slot)))
     for slot in causes[:_MOST_OFFENDERS]:
-        yield _timing(slot, "is slower than the baseline") + _where(slot)
+        yield _timing(slot, "is slower than the baseline") + _more_often(slot) + _where(slot)
     for slot in regressed:
         if slot.name == TOTAL and not any(cause.kind == slot.kind for cause in causes):
             verb = "is" if slot.kind == "wall" else "are"
@@ -143,18 +143,14 @@ def _times(profile: Profile) -> Iterator[str]:
         yield f"  The baseline was recorded with {then}; this run has {now}."
 
 
+def _more_often(slot: Slot) -> str:
+    if slot.count is None or slot.baseline_count is None or slot.count == slot.baseline_count:
+        return ""
+    return f", run {counted(slot.count, 'time')} against {slot.baseline_count:,}"
+
+
 def _slowdown(slot: Slot) -> float:
     return (slot.time_s or 0) - (slot.baseline_time_s or 0)
-
-
-def _callers_of(profile: Profile, slots: list[Slot]) -> set[Slot]:
-    callers = set()
-    for node in profile.tree:
-        slot, parent = profile.slots[node.slot], node.parent
-        while parent is not None and slot in slots:
-            callers.add(profile.slots[profile.tree[parent].slot])
-            parent = profile.tree[parent].parent
-    return callers
 
 
 def _improvements(profile: Profile) -> Iterator[str]:
