@@ -283,8 +283,25 @@ def test_a_back_end_that_has_vanished_fails_until_that_is_accepted(recorded):
     recorded.write(ON_CPU)
     assert "The baseline used opencl" in failure(recorded.check("--halprof-fail-on=none"))
     assert "accepted that it runs without opencl" in passes(recorded.update())
-    passes(recorded.check())
+    assert "warning: It runs without opencl" in passes(recorded.check())
     assert [entry["backends"] for entry in recorded.entries()] == [[], ["opencl"]]
+
+
+@pytest.mark.parametrize(("machine", "status"), [((), 1), (("--halprof-machine=another",), 0)])
+def test_a_fall_back_fails_again_once_that_machine_has_its_device_back(recorded, machine, status):
+    recorded.write(ON_CPU)
+    recorded.update()
+    recorded.pipeline()
+    recorded.update(*machine)
+    recorded.write(ON_CPU)
+    assert recorded.check().ret == status
+
+
+def test_copies_that_come_with_a_new_back_end_are_a_regression(scripted):
+    scripted.write(ON_CPU)
+    scripted.update()
+    scripted.pipeline()
+    assert "1 copy and 1 KiB, against 0 and 0 B" in failure(scripted.check())
 
 
 def test_a_baseline_from_before_the_port_does_not_excuse_a_fall_back(scripted):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from pytest_halprof.gate.compare import entry_for, vanished_backends
 from pytest_halprof.gate.statistics import thin
 from pytest_halprof.gate.store import Store
@@ -24,6 +26,7 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
         for profile in by_module[module]:
             siblings = by_test.setdefault(split_test_id(profile.id)[1], {})
             accepted = accept(profile, list(siblings.values()), with_times)
+            siblings.update({key: _rearmed(entry, profile) for key, entry in siblings.items()})
             siblings[accepted.key] = accepted
         return [entry for siblings in by_test.values() for entry in siblings.values()]
 
@@ -46,6 +49,15 @@ def accept(profile: Profile, entries: Sequence[Entry], with_times: bool = True) 
         copies=old.copies if old and set(old.copies) == set(copies) else tuple(copies),
         machines=tuple(machines[name] for name in sorted(machines)),
     )
+
+
+def _rearmed(entry: Entry, profile: Profile) -> Entry:
+    """An accepted fall-back fails again once the machine that had it has its device back."""
+    is_from_here = any(f" + {profile.machine}".endswith(f" + {m.machine}") for m in entry.machines)
+    if entry.label != profile.label or (entry.machines and not is_from_here):
+        return entry
+    without = tuple(name for name in entry.accepted_without if name not in profile.backends)
+    return replace(entry, accepted_without=without)
 
 
 def _measured(profile: Profile) -> list[Slot]:

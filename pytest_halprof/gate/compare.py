@@ -48,6 +48,16 @@ def vanished_backends(profile: Profile, entries: Iterable[Entry]) -> tuple[str, 
     return tuple(sorted({name for sibling in siblings for name in sibling.backends} - now))
 
 
+def _entry_with_fewer_backends(profile: Profile, entries: Iterable[Entry]) -> Entry | None:
+    """A back end that has joined since brings copies that nobody has accepted yet."""
+    fewer = [e for e in _same_test(profile, entries) if set(e.backends) < set(profile.backends)]
+    entry = max(fewer, key=lambda entry: len(entry.backends), default=None)
+    if entry is None or entry.backends:
+        return entry
+    nothing = (StoredCopy(kind=kind, name=TOTAL, count=0, bytes=0) for kind in DIRECTIONS)
+    return replace(entry, copies=tuple(nothing))
+
+
 def _same_test(profile: Profile, entries: Iterable[Entry]) -> list[Entry]:
     name = split_test_id(profile.id)[1]
     return [entry for entry in entries if (entry.test, entry.label) == (name, profile.label)]
@@ -59,6 +69,8 @@ def compare(
     entry = entry_for(profile, entries)
     with_times = with_times and not is_single_call(profile)
     machine = entry.times_on(profile.machine) if entry and with_times else None
+    without = entry.accepted_without if entry else ()
+    entry = entry or _entry_with_fewer_backends(profile, entries)
     copies = _CopyJudge(profile, entry)
     times = _TimeJudge(profile, machine, tolerance)
 
@@ -73,7 +85,11 @@ def compare(
         baseline="times" if machine else "copies" if entry else "none",
         baseline_versions=machine.versions if machine else (),
         vanished=vanished_backends(profile, entries),
-        warnings=(*profile.warnings, *[_PAGE_FAULTS] * times.blames_page_faults),
+        warnings=(
+            *profile.warnings,
+            *[_PAGE_FAULTS] * times.blames_page_faults,
+            *(f"It runs without {name}, which an update has accepted." for name in without),
+        ),
     )
 
 

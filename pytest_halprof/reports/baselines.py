@@ -36,7 +36,8 @@ def render_edits(edits: Iterable[Edit], removed: str = "removed") -> Iterator[Li
 
 def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
     if new.accepted_without != (old.accepted_without if old else ()):
-        yield f"accepted that it runs without {', '.join(new.accepted_without)}"
+        without = ", ".join(new.accepted_without)
+        yield f"accepted that it runs without {without}" if without else "a fall-back fails again"
     if old is None:
         yield from (f"{_name(c)}: {_figure(c)}" for c in new.copies if c.name == TOTAL)
     else:
