@@ -72,7 +72,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
-    if not _is_profiling(config):
+    if not _is_profiling(config) and not config.getoption("collectonly"):
         flags = [_flag(n) for n in (*_VALUES, *_SWITCHES) if config.getoption(f"halprof_{n}")]
         if flags:
             terminalreporter.line(f"halprof: {', '.join(flags)} had no effect without --halprof")

@@ -115,6 +115,8 @@ def test_prune_removes_what_no_longer_exists(suite, halprof_command):
         ("pytest.importorskip('no_such_module')", (), 0),
         (THREE_TESTS.format(sizes=[], mark="@pytest.mark.skip"), (), 0),
         (None, ("-k", "method"), 0),
+        (None, ("--doctest-modules", "-o", "python_files=test_other.py"), 0),
+        (None, ("--rootdir=sub", "--halprof-dir=.halprof", "sub"), 2),
         (None, ("--ignore=sub",), 0),
         (None, ("sub",), 0),
         (None, ("test_it.py::TestClass",), 2),

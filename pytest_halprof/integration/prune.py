@@ -34,6 +34,7 @@ class _Pruner:
     def __init__(self, root: Path, store: Store) -> None:
         self._root, self._store = root, store
         self._collected: dict[str, set[str]] = {}
+        self._modules: set[str] = set()
         self._hidden: dict[str, set[str]] = {}
         self._is_clean = True
 
@@ -43,11 +44,12 @@ class _Pruner:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         self._is_clean &= not report.failed
-        if isinstance(collector, pytest.File):
-            if report.passed:
-                self._collected.setdefault(module_id(collector, self._root), set())
-        elif report.skipped and isinstance(collector, pytest.Class):
-            self._hide(collector, name_in_module(collector) + "::")
+        if report.skipped and isinstance(collector, pytest.File | pytest.Class):
+            name = name_in_module(collector)
+            self._hide(collector, name and f"{name}::")
+        # Doctests and linters collect files too, but that says nothing about their tests.
+        elif report.passed and type(collector) is pytest.Module:
+            self._modules.add(module_id(collector, self._root))
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -65,12 +67,16 @@ class _Pruner:
             pytest.exit("nothing was pruned, because collection had errors. Fix them first.", 2)
         if config.getoption("lf", False) or any("::" in arg for arg in config.args):
             pytest.exit("nothing was pruned: that needs whole files. Drop --lf and `::`.", 2)
-        if not any(self._collected.values()):
+        if not self._collected:
             pytest.exit("nothing was pruned: no test was collected. Is this the right folder?", 2)
+        stored = self._store.modules()
+        is_foreign = stored and not self._store.folder.is_relative_to(self._root)
+        if is_foreign and not any((self._root / module).exists() for module in stored):
+            pytest.exit(f"nothing was pruned: no baseline has its module under {self._root}.", 2)
         dry_run = config.getoption("dry_run_prune")
         try:
             change = self._store.plan if dry_run else self._store.edit
-            edits = change(self._store.modules(), self._survivors)
+            edits = change(stored, self._survivors)
         except HalprofError as error:
             pytest.exit(str(error), 2)
         lines = render_edits(edits, "would remove" if dry_run else "removed")
@@ -81,11 +87,11 @@ class _Pruner:
         self._hidden.setdefault(module_id(node, self._root), set()).add(prefix)
 
     def _survivors(self, module: str, entries: Sequence[Entry]) -> Iterable[Entry]:
-        if module not in self._collected:
+        if module not in self._modules:
             # Skipped, ignored or not asked for: only a file that is gone proves anything.
             is_gone = not module.startswith("_external/") and not os.path.lexists(
                 self._root / module
             )
             return () if is_gone else entries
-        names, hidden = self._collected[module], tuple(self._hidden.get(module, ()))
+        names, hidden = self._collected.get(module, ()), tuple(self._hidden.get(module, ()))
         return [entry for entry in entries if entry.test in names or entry.test.startswith(hidden)]
