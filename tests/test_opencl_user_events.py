@@ -76,13 +76,15 @@ def test_a_blocking_copy_that_another_thread_releases_is_counted_but_not_timed(d
     assert any("counted, but not timed" in warning for warning in profile.warnings)
 
 
-def test_a_gate_that_outlives_the_call(device, queue):
-    gates = []
+@pytest.mark.parametrize("first_gated_call", [0, 9], ids=["always", "from a wall round on"])
+def test_a_gate_that_outlives_the_call(device, queue, first_gated_call):
+    gates, calls = [], iter(range(100))
 
     def pipeline():
         if gates:
             gates.pop().set_status(COMPLETE)
-        gates.append(cl.UserEvent(device.context))
+        if next(calls) >= first_gated_call:
+            gates.append(cl.UserEvent(device.context))
         device.fast(queue, wait_for=gates)
 
     try:

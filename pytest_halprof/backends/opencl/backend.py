@@ -51,12 +51,8 @@ class OpenCLBackend:
 
     def set_synced(self, synced: bool) -> None:
         self._synced = synced
-        if self._hooks is None:
-            return
-        if synced or not self._queues.predictable:
-            self._hooks.apply()
-        else:
-            self._hooks.revert()
+        if self._hooks is not None:
+            self._hooks.apply(everything=synced or not self._queues.predictable)
 
     def drain(self) -> None:
         self._queues.drain()
@@ -77,6 +73,11 @@ class OpenCLBackend:
     def create_image(self, real: Real, args: Args, kwargs: Kwargs) -> None:
         # PyOpenCL calls this itself, with the host buffer last.
         self._create(real, args, kwargs, args[-1])
+
+    def create_gate(self, real: Real, args: Args, kwargs: Kwargs) -> None:
+        self._queues.needs_watching = True
+        self.set_synced(self._synced)
+        real(*args, **kwargs)
 
     def open_gate(self, real: Real, args: Args, kwargs: Kwargs) -> None:
         if not self._synced:

@@ -19,6 +19,7 @@ _METHODS = {
     "create_buffer": ("Buffer", "__init__"),
     "create_image": ("Image", "_custom_init"),
     "unmap": ("MemoryMap", "release"),
+    "create_gate": ("UserEvent", "__init__"),
     "open_gate": ("UserEvent", "set_status"),
 }
 
@@ -59,12 +60,12 @@ def _method_hook(role: str, real: Real) -> Real:
 
 
 class Hooks:
-    """`apply` and `revert` are cheap, so that rounds which need no hooks can run without."""
+    """Switching is cheap, so that rounds which need no hooks can run without."""
 
     def __init__(self, observer: Observer) -> None:
         _check_signatures()
         self._observer = observer
-        self._constructor = FastConstructor(cl.Buffer)
+        self._constructors = [FastConstructor(cls) for cls in (cl.Buffer, cl.UserEvent)]
         self._functions = {
             name: _FunctionHook(name, getattr(cl._cl, name))
             for name in COMMANDS
@@ -76,35 +77,38 @@ class Hooks:
             for module in (cl._cl, cl)
             if vars(module).get(name) is hook.real
         ]
-        self._methods: list[tuple[Place, Real, Real]] = []
+        self._methods: dict[str, tuple[Place, Real, Real]] = {}
         for role, (class_name, name) in _METHODS.items():
             place = attribute(getattr(cl._cl, class_name), name)
             real = place.get()
             if not callable(real):
                 raise HookError(f"it has no {class_name}.{name}")
-            self._methods.append((place, real, _method_hook(role, real)))
+            self._methods[role] = place, real, _method_hook(role, real)
 
-    def apply(self) -> None:
+    def apply(self, everything: bool = True) -> None:
+        """Or only the hook that announces a new UserEvent, which costs other calls nothing."""
         global _observer
         _observer = self._observer
-        self._constructor.switch_off()
-        for place, hook in self._function_places:
-            if place.get() is hook.real:
-                place.set(hook)
-        for place, real, method_hook in self._methods:
-            if place.get() is real:
-                place.set(method_hook)
+        for constructor in self._constructors:
+            constructor.switch_off()
+        self._switch(set(_METHODS) if everything else {"create_gate"}, everything)
 
     def revert(self) -> None:
         global _observer
         _observer = None
-        for place, hook in self._function_places:
-            if place.get() is hook:
-                place.set(hook.real)
-        for place, real, method_hook in self._methods:
-            if place.get() is method_hook:
-                place.set(real)
-        self._constructor.restore()
+        self._switch(set(), False)
+        for constructor in self._constructors:
+            constructor.restore()
+
+    def _switch(self, roles: set[str], functions: bool) -> None:
+        patches = [(place, hook.real, hook, functions) for place, hook in self._function_places]
+        for place, real, hook, is_on in (
+            *patches,
+            *((*patch, role in roles) for role, patch in self._methods.items()),
+        ):
+            # A place that the user has changed in the meantime is left alone.
+            if place.get() is (real if is_on else hook):
+                place.set(hook if is_on else real)
 
     def reach_aliases(self) -> list[str]:
         """Hook `from pyopencl import ...` names too. Returns the functions with some out of reach.

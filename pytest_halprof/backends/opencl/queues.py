@@ -34,12 +34,12 @@ class Queues:
         self._gates: list[cl.Event] = []
         self._deferred: list[tuple[cl.Event, Ticket]] = []
         self._rounds = 0
-        self._needs_watching = False
+        self.needs_watching = False
 
     @property
     def predictable(self) -> bool:
         """Whether a call can go unwatched, and `drain` still be complete and safe after it."""
-        return self._rounds > 1 and not self._needs_watching
+        return self._rounds > 1 and not self.needs_watching
 
     def admit(self, queue: cl.CommandQueue, wait_for: Iterable[Any] | None) -> Queue:
         """Take note of a command before it is enqueued."""
@@ -82,7 +82,7 @@ class Queues:
         for pointer, queue in list(self._queues.items()):
             if queue.handle.reference_count == 1:
                 del self._queues[pointer]
-                self._needs_watching = True
+                self.needs_watching = True
 
     def device(self, device: cl.Device) -> Device:
         if device.int_ptr not in self._devices:
@@ -100,14 +100,14 @@ class Queues:
             self._adopt(queue)
 
     def _add_gate(self, event: cl.Event) -> None:
-        self._needs_watching = True
+        self.needs_watching = True
         if event not in self._gates:
             self._gates.append(event)
 
     def _adopt(self, user_queue: cl.CommandQueue) -> Queue:
         handle = cl.CommandQueue.from_int_ptr(user_queue.int_ptr)
         if self._rounds:
-            self._needs_watching = True
+            self.needs_watching = True
         elif not self.held():
             self._finish_earlier_work(handle)
         queue = self._queues[handle.int_ptr] = Queue(handle, self.device(handle.device))
