@@ -7,6 +7,7 @@ import functools
 import pstats
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -208,3 +209,19 @@ def test_a_profile_function_is_put_back():
 
 def test_a_returned_generator_is_pointed_out():
     assert "returned a generator" in scripted(lambda: (leaf() for _ in "ab")).warnings[0]
+
+
+def test_the_outermost_func_is_never_taken_for_a_hot_helper():
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    assert funcs(scripted(fibonacci, 15))["fibonacci"][0] == 1973
+
+
+def test_calls_on_a_running_thread_are_counted_or_said_to_be_unseen():
+    with ThreadPoolExecutor(1) as pool:
+        profile = scripted(lambda: (leaf(), pool.submit(leaf).result()))
+    if sys.version_info >= (3, 12):
+        assert funcs(profile)["leaf"] == (2, 4)
+    else:
+        assert "threads that were already running" in profile.blind_spots[0]

@@ -2,6 +2,7 @@ import gc
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
@@ -103,10 +104,10 @@ def test_the_users_own_locals_survive(queue):
     def pipeline(size=4):
         settings = locals()
         cl_array.to_device(queue, np.ones(size))
-        kept.append(settings["size"])
+        kept.append((settings["size"], "settings" in settings))
 
     measure(pipeline, rounds=2, warmup=0)
-    assert kept == [4] * 4
+    assert kept == [(4, False)] * 4
 
 
 def hook_state():
@@ -149,3 +150,11 @@ def test_teardown_runs_after_an_exception_and_does_not_mask_it():
     with pytest.raises(ZeroDivisionError):
         run(Workload(lambda: 1 / 0, teardown=teardown), Plan())
     assert log == ["teardown"]
+
+
+def test_a_workers_copy_after_the_call_is_pointed_out(queue):
+    data = cl_array.zeros(queue, 1, np.int32)
+    with ThreadPoolExecutor(1) as pool:
+        workload = Workload(list, teardown=lambda: pool.submit(data.get).result())
+        profile, _ = run(workload, Plan(2, 0))
+    assert "between two calls" in profile.warnings[0]

@@ -18,10 +18,14 @@ else:
 
     def read_locals(frame: FrameType) -> dict[str, object]:
         """Here `f_locals` is a snapshot that the frame keeps, and with it every array in it."""
-        code, snapshot = frame.f_code, frame.f_locals
+        code = frame.f_code
+        # locals() returns that same snapshot, which reading would add to.
+        if {"locals", "vars"}.intersection(code.co_names):
+            return {}
+        snapshot = frame.f_locals
         names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
         variables = {name: snapshot[name] for name in names if name in snapshot}
-        # A snapshot that the user got from locals() is theirs.
+        # A snapshot that someone else holds, such as a debugger, is theirs.
         if sys.getrefcount(snapshot) <= _UNSHARED:
             for name in variables:
                 del snapshot[name]

@@ -19,7 +19,7 @@ from pytest_halprof.measure.naming import ExplicitNames
 from pytest_halprof.measure.plan import Plan
 from pytest_halprof.measure.recorder import Recorder
 from pytest_halprof.measure.summary import copy_totals, summarize
-from pytest_halprof.measure.trackers import create_tracker
+from pytest_halprof.measure.trackers import create_tracker, python_threads
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.measure.workload import Call, Workload
 from pytest_halprof.model.names import TOTAL, func_spellings
@@ -154,11 +154,7 @@ class Measurement:
                 if self._funcs.has_used(spec.library)
             ),
             warnings=(*recorder.warnings, *self._warnings(slots)),
-            blind_spots=tuple(
-                f"{spec.name} cannot see {spec.blind_spots}"
-                for spec in BACKENDS
-                if spec.name in backends
-            ),
+            blind_spots=tuple(_blind_spots(backends)),
         )
 
     def _warnings(self, slots: tuple[Slot, ...]) -> Iterable[str]:
@@ -178,3 +174,11 @@ class Measurement:
         result = self.result
         if inspect.isgenerator(result) and inspect.getgeneratorstate(result) == "GEN_CREATED":
             yield "The callable returned a generator, whose work is not measured. Consume it."
+
+
+def _blind_spots(backends: list[str]) -> Iterable[str]:
+    for spec in BACKENDS:
+        if spec.name in backends:
+            yield f"{spec.name} cannot see {spec.blind_spots}"
+    if sys.version_info < (3, 12) and len(python_threads()) > 1:
+        yield "Python 3.11 cannot see host time or calls on threads that were already running"

@@ -19,7 +19,7 @@ class Plan:
     def next_batch(self, done: int, seconds_spent: float) -> int:
         """How many synced rounds to run next, each followed later by a wall round; 0 to stop.
 
-        Batches grow, so that a copy on every n-th call cannot always fall into a wall round.
+        Strict alternation would put a copy on every other call always into a wall round.
         """
         if self.rounds is not None:
             return self.rounds - done

@@ -14,8 +14,14 @@ from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.measure.call_tree import Branch
 from pytest_halprof.measure.funcs import HOT_CALLS, Func, Funcs
 from pytest_halprof.measure.naming import ExplicitNames, name_buffer
+from pytest_halprof.measure.trackers import python_threads
 
 __tracebackhide__ = True
+
+_COPY_BETWEEN_CALLS = (
+    "A worker thread made a copy between two calls, and it is not counted. If the call started it, "
+    "wait for the worker before returning."
+)
 
 
 class _Open(NamedTuple):
@@ -29,12 +35,15 @@ class _Open(NamedTuple):
 class _Lane:
     """One thread. Its funcs are timed on a clock that runs behind by `unbilled`."""
 
-    __slots__ = ("copying", "depth", "open", "stack", "stopped_at", "unbilled")
+    __slots__ = ("copying", "depth", "may_wait", "open", "stack", "stopped_at", "unbilled")
 
     def __init__(self) -> None:
         self.stack: list[_Open] = []
         self.open: dict[Func, Branch] = {}
         self.unbilled = self.copying = self.depth = self.stopped_at = 0
+        # A thread that Python did not start may be the driver's, in a callback. Waiting for the
+        # device there would deadlock.
+        self.may_wait = get_ident() in (thread.ident for thread in python_threads())
 
 
 class _Lanes(dict[int, _Lane]):
@@ -135,8 +144,9 @@ class Recorder:
                 billed = now - self._round_start - self._main.unbilled
                 self.synced_ns.append(max(billed + self._main.copying, 0))
             self._keeping = False
+        outermost = {branch.func for branch in list(self.root.children.values())}
         for func, count in calls.items():
-            if count > HOT_CALLS and not (func.pinned or func.uses_device):
+            if count > HOT_CALLS and not (func.pinned or func.uses_device or func in outermost):
                 self._funcs.demote(func)
                 self.hot_calls[func] = count
 
@@ -149,7 +159,7 @@ class Recorder:
         lane = self._lanes[get_ident()]
         if lane.depth:
             return
-        self._drain_at_boundary()
+        self._drain_at_boundary(lane)
         before = self.clock()
         parent = self._innermost(lane)
         if func in lane.open:
@@ -164,7 +174,7 @@ class Recorder:
     def leave(self, func: Func) -> None:
         lane = self._lanes[get_ident()]
         if lane.stack and lane.stack[-1].func is func and not lane.depth:
-            self._drain_at_boundary()
+            self._drain_at_boundary(lane)
             before = self.clock()
             self._close(lane, before)
             lane.unbilled += self.clock() - before
@@ -187,6 +197,8 @@ class Recorder:
 
     def copy(self, device: Device, copy: Copy, elapsed: int | None) -> Ticket | None:
         if not self._active:
+            if self.synced_ns and self._lanes[get_ident()] is not self._main:
+                self.warn(_COPY_BETWEEN_CALLS, always=True)
             return None
         lane, parent, func, _ = self._cause(device)
         frames = self._funcs.user_frames(sys._getframe())
@@ -209,9 +221,9 @@ class Recorder:
         if self._keeping or always:
             self.warnings[text] = None
 
-    def _drain_at_boundary(self) -> None:
+    def _drain_at_boundary(self, lane: _Lane) -> None:
         # If another thread has the turn, the work on the device is that thread's.
-        if self.turn.lock.acquire(blocking=False):
+        if lane.may_wait and self.turn.lock.acquire(blocking=False):
             try:
                 self._drain()
             finally:

@@ -72,6 +72,10 @@ class ProfileTracker:
         pass
 
 
+def python_threads() -> list[threading.Thread]:
+    return [thread for thread in threading.enumerate() if type(thread).__name__ != "_DummyThread"]
+
+
 def _is_first_entry(frame: FrameType) -> bool:
     return frame.f_code.co_code.startswith(_FIRST_ENTRY, frame.f_lasti)
 
