@@ -50,6 +50,8 @@ def test_show_lists_baselines(scripted, halprof_command, args):
         ({"stage_ms": 20}, (), 1, "func stage is slower"),
         ({"stage_ms": 20}, ("--tolerance=200%",), 0, "0 failed"),
         ({"stage_ms": 20}, ("--fail-on=copies",), 0, "time checks are switched off"),
+        ({"after": "assert False"}, (), 1, "The test failed."),
+        ({"before": "halprof.budget(to_host='*', max_count=0)"}, (), 1, "exceeded, at 1"),
         ({}, ("--tolerance=5",), 2, "ambiguous"),
     ],
 )

@@ -82,7 +82,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("cause", DAMAGE)
-def test_a_damaged_baseline_is_named_and_never_ignored_or_overwritten(scripted, cause):
+def test_a_damaged_baseline_is_named_and_never_ignored_or_overwritten(scripted, cause, capsys):
     scripted.pipeline()
     scripted.update()
     scripted.baseline.write_text(DAMAGE[cause](scripted.baseline.read_text()))
@@ -92,6 +92,9 @@ def test_a_damaged_baseline_is_named_and_never_ignored_or_overwritten(scripted, 
         assert message.startswith(f"Cannot read the baseline {scripted.baseline}: ")
         assert cause in message
     assert main(["prune"]) == 2
+    capsys.readouterr()
+    assert main(["show", str(scripted.baseline)]) == 2
+    assert "Cannot read the baseline" in capsys.readouterr().err
     assert scripted.stored() == before
 
 

@@ -14,6 +14,7 @@ from projects import failure, passes
         (["--halprof-machine= "], "is empty"),
         (["-o", "halprof_strict=perhaps"], "halprof_strict has a wrong value"),
         (["--halprof-dir=test_it.py"], "is not a folder"),
+        (["--halprof-json=.halprof/test_it.py.json"], "is a baseline's name"),
         (["--halprof-json=."], "cannot be written"),
         (["--halprof-json=test_it.py/out.json"], "cannot be written"),
     ],

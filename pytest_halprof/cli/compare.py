@@ -16,8 +16,9 @@ from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.names import split_test_id
 from pytest_halprof.model.results import Profile
 from pytest_halprof.reports.failure import explain
-from pytest_halprof.reports.lines import Line, as_text, title
+from pytest_halprof.reports.lines import Line, as_text
 from pytest_halprof.reports.terminal import render
+from pytest_halprof.text import printable
 from pytest_halprof.units import parse_tolerance
 
 
@@ -43,11 +44,15 @@ def compare_files(
     lines = list(render(replace(results, tests=tuple(profiles))))
     absent = {p.id for p in earlier} - {p.id for p in profiles}
     lines += (Line(f"  only in {before}: {test_id}") for test_id in sorted(absent))
-    parts = [as_text(lines)]
-    for profile in profiles:
-        if profile.failures:
-            parts.append(f"{as_text([Line(title(profile.id, None))])}\n{explain(profile)}")
-    return "\n\n".join(parts), int(any(profile.failures for profile in profiles))
+    causes = [(p.id, explain(p) or "The test failed.") for p in profiles if _has_failed(p)]
+    if "empty" in policy.fail_on:
+        causes += ((test_id, "Nothing was profiled.") for test_id in results.unmeasured)
+    parts = [as_text(lines), *(f"{printable(test_id)}\n{cause}" for test_id, cause in causes)]
+    return "\n\n".join(parts), int(bool(causes))
+
+
+def _has_failed(profile: Profile) -> bool:
+    return bool(profile.failures) or not profile.test_passed
 
 
 def _from_folder(folder: Path) -> Callable[[str], Sequence[Entry]]:

@@ -1,5 +1,6 @@
 """`halprof show`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_halprof.errors import UsageError
@@ -17,10 +18,11 @@ def show(path: Path | None) -> str:
         if not store.modules():
             raise UsageError(f"{path} holds no baselines. Record some with `halprof update`.")
         return as_text(line for m in store.modules() for line in render_entries(m, store.read(m)))
-    try:
-        return as_text(render(read_results(path)))
-    except IsABaseline:
-        return as_text(render_entries(path.stem, read_baseline(path)))
+    # By its name first, so that a damaged baseline gets a baseline's remedy.
+    if not path.name.endswith(".py.json"):
+        with suppress(IsABaseline):
+            return as_text(render(read_results(path)))
+    return as_text(render_entries(path.stem, read_baseline(path)))
 
 
 def _nearest_folder() -> Path:

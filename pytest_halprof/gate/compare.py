@@ -102,7 +102,6 @@ def without_verdicts(profile: Profile) -> Profile:
         profile,
         slots=tuple(replace(slot, **blank) for slot in profile.slots if not is_gone(slot)),
         totals=tuple(replace(slot, **blank) for slot in profile.totals),
-        budgets=(),
     )
 
 

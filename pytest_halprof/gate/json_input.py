@@ -116,7 +116,7 @@ def _refuse(constant: str) -> NoReturn:
 def _check_format(document: Any, newest: int) -> None:
     number = document.get("format") if isinstance(document, dict) else None
     if type(number) is not int or number < 1:
-        raise _Unreadable('it has no "format" number, so pytest-halprof did not write it')
+        raise _Unreadable('it has no "format" number, such as 1')
     if number > newest:
         raise _Unreadable(
             f"it has format {number}, and this release reads up to format {newest}",

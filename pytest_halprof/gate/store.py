@@ -12,6 +12,8 @@ from pytest_halprof.model.baseline import BASELINE_FORMAT, BaselineFile, Edit, E
 from pytest_halprof.units import format_size
 
 DEFAULT_FOLDER = ".halprof"
+# Two suffixes, as in test_blur.py.json: the folder may hold other JSON files too.
+BASELINE_FILES = "*.*.json"
 BASELINE = FileKind(
     noun="baseline",
     format=BASELINE_FORMAT,
@@ -41,8 +43,7 @@ class Store:
         return self.folder / relative
 
     def modules(self) -> list[str]:
-        # Two suffixes, as in test_blur.py.json: the folder may hold other JSON files too.
-        files = self.folder.rglob("*.*.json")
+        files = self.folder.rglob(BASELINE_FILES)
         return sorted(file.relative_to(self.folder).with_suffix("").as_posix() for file in files)
 
     def read(self, module: str) -> tuple[Entry, ...]:

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_halprof.errors import UsageError
 from pytest_halprof.gate.policy import Policy, parse_fail_on
-from pytest_halprof.gate.store import DEFAULT_FOLDER
+from pytest_halprof.gate.store import BASELINE_FILES, DEFAULT_FOLDER
 from pytest_halprof.integration.project import project_root
 from pytest_halprof.model.checks import DEFAULT, DEFAULT_TOLERANCE, STRICT
 from pytest_halprof.text import storable
@@ -76,6 +76,8 @@ def read_settings(config: pytest.Config) -> Settings:
         raise UsageError(f"{settings.folder} is not a folder. Choose another with --halprof-dir.")
     if settings.json is not None:
         _require_writable(settings.json)
+        if settings.json.is_relative_to(settings.folder) and settings.json.match(BASELINE_FILES):
+            raise UsageError(f"{settings.json} is a baseline's name. Write the results elsewhere.")
     return settings
 
 
