@@ -119,3 +119,15 @@ def test_an_explicit_name_dies_with_its_array(device):
 def test_naming_something_without_memory_is_an_error():
     with pytest.raises(HalprofError, match="got a list"):
         ExplicitNames().add([1, 2], "numbers")
+
+
+def test_the_variable_that_is_about_to_get_the_copy(queue):
+    def pipeline(state):
+        uploaded = cl_array.to_device(queue, state["host"])  # a comment
+        doubled: np.ndarray = (
+            uploaded * 2
+        ).get()  # fmt: skip
+        shifted = (uploaded * 2).get() + doubled
+        return shifted
+
+    assert names(pipeline, {"host": np.ones(2)}) == ["uploaded", "doubled", "<temp>"]

@@ -9,8 +9,8 @@ from pytest_halprof.backends.patching import instance_attributes
 from pytest_halprof.backends.protocol import Copy, Region
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.errors import UsageError
+from pytest_halprof.measure.expression import Expression, running_expression
 from pytest_halprof.measure.frame_variables import read_locals
-from pytest_halprof.measure.operands import operands
 from pytest_halprof.model.names import UNNAMED
 
 __tracebackhide__ = True
@@ -70,12 +70,13 @@ def name_buffer(
     }
     tiers = [explicit.located(), _locate_all(variables, finders), _locate_all(attributes, finders)]
     source = copy.source
-    if copy.may_be_staged and scope and not any(_holder(source, tier) for tier in tiers):
-        name, source = _source_by_call(copy, scope[0], variables | attributes, finders)
+    expression = running_expression(scope[0]) if scope else Expression()
+    if copy.may_be_staged and not any(_holder(source, tier) for tier in tiers):
+        name, source = _source_by_call(copy, expression, variables | attributes, finders)
         if name and source is None:
             return name
     names = (_holder(end, tier) for tier in tiers for end in (source, copy.destination))
-    return next(filter(None, names), UNNAMED)
+    return next(filter(None, names), expression.target or UNNAMED)
 
 
 def _variables(scope: list[FrameType]) -> dict[str, object]:
@@ -91,11 +92,11 @@ def _variables(scope: list[FrameType]) -> dict[str, object]:
 
 
 def _source_by_call(
-    copy: Copy, frame: FrameType, values: dict[str, object], finders: RegionFinders
+    copy: Copy, expression: Expression, values: dict[str, object], finders: RegionFinders
 ) -> tuple[str | None, Region | None]:
     """The first operand on the source's side whose size fits. A list has a name but no region."""
     is_upload = copy.direction == "to_device"
-    for path, is_part in operands(frame, with_indices=is_upload):
+    for path, is_part in expression.arguments + (expression.indices if is_upload else ()):
         for name in dict.fromkeys((".".join(path[:2]), path[0])):
             value: Any = values.get(name)
             if region := _locate(value, finders[:1] if is_upload else finders[1:]):
