@@ -123,11 +123,12 @@ def test_naming_something_without_memory_is_an_error():
 
 def test_the_variable_that_is_about_to_get_the_copy(queue):
     def pipeline(state):
-        uploaded = cl_array.to_device(queue, state["host"])  # a comment
-        doubled: np.ndarray = (
-            uploaded * 2
-        ).get()  # fmt: skip
-        shifted = (uploaded * 2).get() + doubled
-        return shifted
+        uploaded = cl_array.to_device(
+            queue,
+            state["host"],
+        )  # a comment
+        doubled: np.ndarray = (uploaded * 2).get()
+        shifted = (uploaded * 2).get() + 1
+        return doubled, shifted
 
     assert names(pipeline, {"host": np.ones(2)}) == ["uploaded", "doubled", "<temp>"]

@@ -1,8 +1,10 @@
 """Reads a running frame's variables without leaving a trace in it."""
 
 import ctypes
+import dis
 import sys
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 
 if sys.version_info >= (3, 13):
 
@@ -16,11 +18,17 @@ else:
     # The frame, our variable and getrefcount's argument.
     _UNSHARED = 3
 
+    @lru_cache(maxsize=1024)
+    def _calls_locals(code: CodeType) -> bool:
+        """As a global. pytest's rewritten asserts reach it as an attribute, and keep nothing."""
+        loads = (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+        return not {"locals", "vars"}.isdisjoint(loads)
+
     def read_locals(frame: FrameType) -> dict[str, object]:
         """Here `f_locals` is a snapshot that the frame keeps, and with it every array in it."""
         code = frame.f_code
         # locals() returns that same snapshot, which reading would add to.
-        if {"locals", "vars"}.intersection(code.co_names):
+        if _calls_locals(code):
             return {}
         snapshot = frame.f_locals
         names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
