@@ -69,7 +69,7 @@ def test_the_results_file(scripted):
         "bytes": 1024,
         "time_verdict": "unchanged",
         "copies_verdict": "unchanged",
-        "sites": [{"file": "test_it.py", "line": 16, "count": 1}],
+        "sites": [{"file": "test_it.py", "line": 16, "count": 1, "bytes": 1024}],
     }
     assert {key: slots["to_host", "pipeline"][key] for key in expected} == expected
 

@@ -31,7 +31,9 @@ class Branch:
         "count",
         "func",
         "kind",
+        "line_bytes",
         "lines",
+        "most_bytes_per_line",
         "most_per_line",
         "name",
         "nanoseconds",
@@ -46,6 +48,7 @@ class Branch:
         self.children: dict[tuple[Kind, str, Func | None], Branch] = {}
         self.rounds: dict[int, Tally] = {}
         self.most_per_line: Counter[Line] = Counter()
+        self.most_bytes_per_line: Counter[Line] = Counter()
         self.reset()
 
     def child(self, kind: Kind, name: str, func: Func | None) -> Branch:
@@ -56,6 +59,7 @@ class Branch:
         self.nanoseconds = self.count = self.size = self.untimed = 0
         self.uncounted = False
         self.lines: Counter[Line] = Counter()
+        self.line_bytes: Counter[Line] = Counter()
 
     def keep(self, round_number: int) -> None:
         if self.count or self.nanoseconds or self.uncounted:
@@ -65,6 +69,7 @@ class Branch:
                 self.size,
             )
             self.most_per_line |= self.lines
+            self.most_bytes_per_line |= self.line_bytes
 
     def descendants(self) -> Iterator[Branch]:
         pending = [self]

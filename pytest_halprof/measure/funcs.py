@@ -1,15 +1,20 @@
 """Sorts the code that runs into funcs, other code of the user's, and libraries."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from types import CodeType, FrameType, ModuleType
+from itertools import islice
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
 
+from pytest_halprof.backends.patching import instance_attributes
+from pytest_halprof.measure.frame_variables import read_locals
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.model.names import func_id
 from pytest_halprof.text import storable
 
 HOT_CALLS = 1000
+_MOST_INSPECTED = 32
 
 
 @dataclass(eq=False, slots=True)
@@ -33,7 +38,9 @@ class Funcs:
         self._by_id: dict[str, Func] = {}
         self._codes: list[CodeType] = []
         self._user_codes: set[int] = set()
-        self._packages = {_package_of(measured)}
+        self._packages = {_package_of(getattr(measured, "__self__", measured))}
+        self.inspects_values = False
+        """Whether `has_used` also looks at arguments, for a library that runs no Python code."""
         self.tracked: dict[int, Func | None] = {}
         """For code that has been seen: its func, or None if it is billed to its caller."""
 
@@ -73,6 +80,8 @@ class Funcs:
             return None
         self._user_codes.add(id(code))
         self._note_references(code, namespace)
+        if self.inspects_values and code.co_flags & inspect.CO_OPTIMIZED:
+            self._note_values(read_locals(frame).values(), depth=3)
         # Module and class bodies, comprehensions and lambdas have no stable name.
         is_named = code.co_flags & inspect.CO_OPTIMIZED and not code.co_name.startswith("<")
         if not is_named and code is not self._measured_code:
@@ -85,14 +94,28 @@ class Funcs:
         return None if func.is_hot else func
 
     def _note_references(self, code: CodeType, namespace: dict[str, object]) -> None:
-        self._packages.update(_package_of(namespace[n]) for n in code.co_names if n in namespace)
+        values = (namespace[name] for name in code.co_names if name in namespace)
+        for value in values:
+            self._note_values([value], depth=2 * self.inspects_values)
+
+    def _note_values(self, values: Iterable[object], depth: int) -> None:
+        for value in islice(values, _MOST_INSPECTED):
+            self._packages.add(_package_of(value))
+            if depth and type(value) is not ModuleType:
+                members: Any = (
+                    value if type(value) in (list, tuple, dict) else instance_attributes(value)
+                )
+                self._note_values(
+                    list(members.values() if type(members) is dict else members), depth - 1
+                )
 
 
 def _package_of(value: object) -> str:
+    """Where a module, class, function or instance comes from. Runs none of the user's code."""
     if type(value) is ModuleType:
-        name = value.__name__
+        name: object = vars(value).get("__name__")
+    elif type(value) in (FunctionType, BuiltinFunctionType) or issubclass(type(value), type):
+        name = value.__module__
     else:
-        name = inspect.getattr_static(value, "__module__", "")
-        if not isinstance(name, str):
-            name = getattr(value, "__module__", "")
+        name = type(value).__module__
     return str(name).partition(".")[0]

@@ -57,7 +57,8 @@ class Measurement:
 
     def __enter__(self) -> Self:
         try:
-            self._backends.attach(self._recorder, self._recorder.find_regions)
+            self._backends.attach(self._recorder, self._on_library)
+            self._on_library()
         except BaseException:
             self.__exit__()
             raise
@@ -89,6 +90,10 @@ class Measurement:
             done += batch
         self._passes.append(done)
         return self._profile()
+
+    def _on_library(self) -> None:
+        self._recorder.find_regions()
+        self._funcs.inspects_values = bool(self._backends.failures)
 
     def _round(self, around: Callable[[Call], Any], synced: bool) -> None:
         # Dropped first, so that the pipeline needs no more memory than it does unprofiled.
@@ -158,6 +163,9 @@ class Measurement:
         )
 
     def _warnings(self, slots: tuple[Slot, ...]) -> Iterable[str]:
+        for spec, reason in self._backends.failures.items():
+            if not self._funcs.has_used(spec.library):
+                yield f"This test does not seem to use {spec.library}. If it does: {reason}"
         for func, calls in self._recorder.hot_calls.items():
             inflation = "" if sys.version_info >= (3, 12) else " On Python 3.11 that inflates them."
             yield (

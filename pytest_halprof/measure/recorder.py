@@ -13,7 +13,7 @@ from pytest_halprof.backends.protocol import Clock, Copy, Device, Ticket
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.measure.call_tree import Branch
 from pytest_halprof.measure.funcs import HOT_CALLS, Func, Funcs
-from pytest_halprof.measure.naming import ExplicitNames, name_buffer
+from pytest_halprof.measure.naming import ExplicitNames, RegionFinders, name_buffer
 from pytest_halprof.measure.trackers import python_threads
 
 __tracebackhide__ = True
@@ -110,10 +110,10 @@ class Recorder:
         self._main = self._lanes[get_ident()]
         self._active = self._keeping = False
         self._round_start = 0
-        self.find_regions()
+        self._finders: RegionFinders = ()
 
     def find_regions(self) -> None:
-        """Call this when another device library has been imported."""
+        """Call this at the start, and when another device library has been imported."""
         self._finders = region_finders()
 
     def begin_round(self, keep: bool) -> None:
@@ -204,7 +204,7 @@ class Recorder:
         frames = self._funcs.user_frames(sys._getframe())
         name = name_buffer(copy, frames, self._names, self._finders)
         slot = parent.child(copy.direction, name, func)
-        self._note_line(slot)
+        self._note_line(slot, copy.size)
         slot.count += 1
         slot.size += copy.size
         if elapsed is None:
@@ -277,7 +277,9 @@ class Recorder:
             branch.nanoseconds += elapsed
         return None
 
-    def _note_line(self, slot: Branch) -> None:
+    def _note_line(self, slot: Branch, size: int = 0) -> None:
         frame = next(self._funcs.user_frames(sys._getframe()), None)
         if frame is not None:
-            slot.lines[frame.f_code.co_filename, frame.f_lineno or 0] += 1
+            line = frame.f_code.co_filename, frame.f_lineno or 0
+            slot.lines[line] += 1
+            slot.line_bytes[line] += size

@@ -119,9 +119,6 @@ def _slot(
     display_path: Callable[[str], str] | None,
 ) -> Slot:
     times, counts, sizes = part.series(rounds)
-    lines: Counter[Line] = sum((branch.most_per_line for branch in part.branches), Counter())
-    if kind == "func":
-        lines = Counter({branch.func.definition for branch in part.branches if branch.func})
     is_copy = kind in DIRECTIONS
     return Slot(
         kind=kind,
@@ -132,10 +129,21 @@ def _slot(
         count=max(counts) if counts else None,
         min_count=min(counts) if counts else None,
         bytes=max(sizes) if is_copy else None,
-        sites=tuple(
-            Site(storable(display_path(file)), line, count if is_copy else None)
-            for (file, line), count in lines.most_common()
-            if display_path
-        ),
+        sites=tuple(_sites(kind, part.branches, display_path)) if display_path else (),
         samples_s=times or (),
     )
+
+
+def _sites(
+    kind: Kind, branches: list[Branch], display_path: Callable[[str], str]
+) -> Iterable[Site]:
+    counts: Counter[Line] = Counter()
+    sizes: Counter[Line] = Counter()
+    for branch in branches:
+        counts.update(
+            [branch.func.definition] if kind == "func" and branch.func else branch.most_per_line
+        )
+        sizes.update(branch.most_bytes_per_line)
+    for line, count in counts.most_common():
+        figures = (count, sizes[line]) if kind in DIRECTIONS else ()
+        yield Site(storable(display_path(line[0])), line[1], *figures)

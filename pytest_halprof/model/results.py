@@ -22,11 +22,12 @@ def slot_key(kind: Kind, name: str, func_id: str | None) -> SlotKey:
 
 
 class Site(Struct, frozen=True):
-    """Where a func is defined, a kernel first launched, or `count` copies made."""
+    """Where a func is defined, a kernel first launched, or copies made."""
 
     file: str
     line: int
     count: Count | None = None
+    bytes: Count | None = None
 
 
 class Slot(Struct, frozen=True, kw_only=True):

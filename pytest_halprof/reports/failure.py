@@ -1,10 +1,10 @@
 """Why a test failed: the cause first, then where it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_halprof.model.checks import OWN, TIME_CHECK
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
-from pytest_halprof.model.results import Profile, Slot, callers_of
+from pytest_halprof.model.results import Profile, Site, Slot, callers_of
 from pytest_halprof.reports.lines import (
     Line,
     as_text,
@@ -75,7 +75,8 @@ def _usage(slot: Slot, with_time: bool) -> str:
     noun = ("launch", "launches") if slot.kind == "kernel" else ("call", "calls")
     is_copy = slot.kind in DIRECTIONS
     figures.append(_amount(slot.count, slot.bytes) if is_copy else counted(slot.count or 0, *noun))
-    return f"{slot_words(slot.kind, slot.name, slot.func_id)}: {', '.join(figures)}{_where(slot)}"
+    subject = slot_words(slot.kind, slot.name, slot.func_id)
+    return f"{subject}: {', '.join(figures)}{_where(slot.sites)}"
 
 
 def _copies(profile: Profile, total: Slot, more_or_fewer: str) -> Iterator[str]:
@@ -86,7 +87,14 @@ def _copies(profile: Profile, total: Slot, more_or_fewer: str) -> Iterator[str]:
     slots = [s for s in profile.slots if s.kind == total.kind and s.copies_verdict in shown]
     by_count = total.count != total.baseline_count
     slots.sort(key=lambda slot: -_growth(slot, by_count))
-    yield from _offenders([_copy_change(slot) for slot in slots])
+    for index, line in enumerate(_offenders([_copy_change(slot) for slot in slots])):
+        sites = slots[index].sites if index < _MOST_OFFENDERS else ()
+        if len(sites) < 2:
+            yield line + _where(sites)
+            continue
+        # Any of them may be the new one, since a baseline holds no lines.
+        yield line
+        yield from (f"    {_amount(s.count, s.bytes)} at {s.file}:{s.line}" for s in sites)
 
 
 def _growth(slot: Slot, by_count: bool) -> int:
@@ -107,10 +115,10 @@ def _copy_change(slot: Slot) -> str:
         return f"{name}: gone"
     now = _amount(slot.count, slot.bytes)
     if slot.copies_verdict == "new":
-        return f"{name}: new, {now}{_where(slot)}"
+        return f"{name}: new, {now}"
     before = _amount(slot.baseline_count, slot.baseline_bytes)
     change = _totals(slot) if now == before else f"{now}, against {before}"
-    return f"{name}: {change}{_where(slot)}"
+    return f"{name}: {change}"
 
 
 def _amount(count: int | None, size: int | None) -> str:
@@ -129,7 +137,7 @@ def _times(profile: Profile) -> Iterator[str]:
     causes = [slot for slot in regressed if slot not in outer and slot.name != TOTAL]
     causes.sort(key=lambda slot: (slot.kind == "kernel", -_slowdown(slot)))
     for slot in causes[:_MOST_OFFENDERS]:
-        yield _timing(slot, "is slower than the baseline") + _more_often(slot) + _where(slot)
+        yield _timing(slot, "is slower than the baseline") + _more_often(slot) + _where(slot.sites)
     for slot in regressed:
         if slot.name == TOTAL and not any(cause.kind == slot.kind for cause in causes):
             verb = "is" if slot.kind == "wall" else "are"
@@ -170,9 +178,9 @@ def _timing(slot: Slot, predicate: str) -> str:
     )
 
 
-def _where(slot: Slot) -> str:
-    places = [f"{site.file}:{site.line}" for site in slot.sites[:3]]
-    more = f" and {len(slot.sites) - 3} more" if len(slot.sites) > 3 else ""
+def _where(sites: Sequence[Site]) -> str:
+    places = [f"{site.file}:{site.line}" for site in sites[:3]]
+    more = f" and {len(sites) - 3} more" if len(sites) > 3 else ""
     return f", at {', '.join(places)}{more}" if places else ""
 
 

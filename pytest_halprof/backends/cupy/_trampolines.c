@@ -143,6 +143,7 @@ static Hook *find(const char *name) {
     return NULL;
 }
 
+/* No Py_RETURN_NONE below: newer headers take None for immortal, which it is not in 3.11. */
 static PyObject *signature(PyObject *self, PyObject *args) {
     const char *name;
     Hook *hook = PyArg_ParseTuple(args, "s", &name) ? find(name) : NULL;
@@ -164,7 +165,7 @@ static PyObject *redirect(PyObject *self, PyObject *args) {
     if (!original) return NULL;
     if (original != hook->trampoline) hook->original = original;
     if (hook->trampoline && PyCapsule_SetPointer(capsule, (void *)hook->trampoline)) return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *set_handler(PyObject *self, PyObject *args) {
@@ -175,7 +176,7 @@ static PyObject *set_handler(PyObject *self, PyObject *args) {
     previous = hook->handler;
     hook->handler = handler == Py_None ? NULL : Py_NewRef(handler);
     Py_XDECREF(previous);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *take_devices_used(PyObject *self, PyObject *unused) {
