@@ -3,15 +3,33 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Extra requirements, such as PINS='pytest==8.4.*'.
 PINS ?=
+# The tests need no GPU and no CUDA toolkit, whichever wheel this is.
+CUPY ?= cupy-cuda12x>=13,<15; sys_platform == "linux"
+HELPER := pytest_halprof/backends/cupy/_trampolines
 install = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-gpu lint benchmark
 
 demo: $(VENV)/has-device
-	$(BIN)/pytest --halprof sample_pipelines
+	$(BIN)/pytest --halprof -rfEs sample_pipelines
 
-test: $(VENV)/has-test
+test: $(VENV)/has-test $(VENV)/has-cupy
 	$(BIN)/pytest
+
+# Installs nothing, so it needs no network: PYTHON must have CuPy and our dependencies already.
+test-gpu: export HALPROF_TEST_GPU = 1
+test-gpu: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
+test-gpu: export PYTEST_PLUGINS = pytest_halprof.plugin
+test-gpu: export PYTHONPATH := $(CURDIR)$(PYTHONPATH:%=:%)
+test-gpu: $(HELPER).abi3.so
+	@$(PYTHON) -c 'import msgspec, filelock, tabulate, cupy; cupy.cuda.runtime.getDeviceCount()' || \
+	  { echo "This needs an NVIDIA GPU, and in $(PYTHON): CuPy pytest msgspec filelock tabulate"; false; }
+	$(PYTHON) -m pytest -rfEs tests/cupy_backend; status=$$?; \
+	  $(PYTHON) benchmarks/cupy_gpu.py && exit $$status
+
+$(HELPER).abi3.so: $(HELPER).c
+	$(CC) -shared -fPIC -O2 $< -o $@ \
+	  -I"$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -24,7 +42,7 @@ benchmark: $(VENV)/has-test
 	$(BIN)/python benchmarks/gate.py
 
 # Where PoCL from PyPI fails, it could hide a driver that works. `doctor` names what to install.
-$(VENV)/has-device: pyproject.toml
+$(VENV)/has-device: pyproject.toml setup.py $(HELPER).c
 	$(PYTHON) -m venv $(VENV)
 	$(install) --editable '.[pocl]' $(PINS)
 	$(BIN)/halprof doctor || { \
@@ -34,4 +52,8 @@ $(VENV)/has-device: pyproject.toml
 
 $(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-device
 	$(install) --editable '.[$*]' $(PINS)
+	touch $@
+
+$(VENV)/has-cupy: $(VENV)/has-device
+	$(install) '$(CUPY)'
 	touch $@

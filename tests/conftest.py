@@ -1,32 +1,40 @@
 import importlib
 import pkgutil
+import sys
+from contextlib import suppress
 from functools import partial
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import pytest_halprof
-from devices import OpenCL
 from profiling import CLOCK
 from projects import Project
 from pytest_halprof.integration import profiler
 from pytest_halprof.measure import measurement
 
-settings.register_profile(
-    "untimed", deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
-)
-settings.load_profile("untimed")
+collect_ignore = [] if sys.platform == "linux" else ["cupy_backend"]
 
 # pytester forgets the modules that a run imported, and extension modules cannot load twice.
-for name in ("filelock", "numpy.random", "pyopencl.array", "pyopencl.tools"):
-    importlib.import_module(name)
-for module in pkgutil.walk_packages(pytest_halprof.__path__, "pytest_halprof."):
-    if not module.name.endswith(("__main__", ".prune")):
-        importlib.import_module(module.name)
+# The imports are optional because `make test-gpu` needs neither PyOpenCL nor Hypothesis.
+OURS = pkgutil.walk_packages(pytest_halprof.__path__, "pytest_halprof.")
+for name in ("filelock", "numpy.random", "pyopencl.array", *(module.name for module in OURS)):
+    if not name.endswith(("__main__", ".prune", ".preload")):
+        with suppress(ModuleNotFoundError):
+            importlib.import_module(name)
+
+with suppress(ModuleNotFoundError):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "untimed", deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    )
+    settings.load_profile("untimed")
 
 
 @pytest.fixture(scope="session")
 def device():
+    from devices import OpenCL
+
     return OpenCL.shared()
 
 

@@ -35,7 +35,8 @@ def blocks(language):
     return found
 
 
-@pytest.mark.parametrize("example", blocks("python"))
+# The README's example is CuPy, and runs with that back end's tests.
+@pytest.mark.parametrize("example", [b for b in blocks("python") if "README" not in b.id])
 def test_python_examples(scripted, example):
     scripted.pytester.syspathinsert(ROOT)
     scripted.write(FIXTURES + example)

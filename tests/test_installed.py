@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -49,14 +50,14 @@ def source(pytestconfig, tmp_path):
     shutil.copytree(
         pytestconfig.rootpath / "pytest_halprof", folder / "pytest_halprof", ignore=litter
     )
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(pytestconfig.rootpath / name, folder)
     return folder
 
 
-def wheel(source):
+def wheel(source, **variables):
     """Built by way of the sdist, so that the sdist is tested too."""
-    run(sys.executable, "-m", "build", "--no-isolation", source)
+    run(sys.executable, "-m", "build", "--no-isolation", source, **variables)
     return next(source.glob("dist/*.whl"))
 
 
@@ -86,6 +87,16 @@ def test_the_gate_works_in_a_project_of_its_own(source, tmp_path, requirement):
     check = (python, "-m", "pytest", "--halprof", "--halprof-strict", "--halprof-fail-on=copies")
     run(*update, cwd=project)
     output = run(*check, cwd=project, status=1, STRAY="1")
-    assert "2 copies averaging 16 B, against 1 copy of 16 B, at test_pipeline.py:13" in output
+    assert "out in pipeline: 2 copies averaging 16 B, against 1 copy of 16 B" in output
+    assert "1 copy of 16 B at test_pipeline.py:13" in output
     run(*update, cwd=project, STRAY="1")
     run(*check, cwd=project, STRAY="1")
+
+
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_the_wheel_is_abi3_and_holds_the_helper_if_it_could_be_built(source, has_compiler):
+    built = wheel(source, **{} if has_compiler else {"CC": "no-such-compiler"})
+    with zipfile.ZipFile(built) as archive:
+        names = archive.namelist()
+    assert "-cp311-abi3-" in built.name
+    assert ("pytest_halprof/backends/cupy/_trampolines.abi3.so" in names) == has_compiler

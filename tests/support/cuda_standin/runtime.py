@@ -92,9 +92,9 @@ class Runtime:
     def hostAlloc(self, size, flags):
         return self._allocate(size, PINNED)
 
-    def mallocArray(self, description, width, height):
+    def malloc3DArray(self, description, width, height, depth):
         """Linear, and large enough for four channels of four bytes."""
-        return self.malloc(16 * width * max(height, 1))
+        return self.malloc(16 * width * max(height, 1) * max(depth, 1))
 
     def free(self, address):
         if not sys.is_finalizing():
@@ -185,6 +185,9 @@ class Runtime:
     def streamWaitEvent(self, stream, event):
         if marker := self._objects[event]:
             streams.find(stream).submit(marker.wait)
+
+    def launchHostFunc(self, stream, callback, argument):
+        streams.find(stream).submit(lambda: callback(argument))
 
     def streamBeginCapture(self, stream):
         if stream <= streams.LEGACY:

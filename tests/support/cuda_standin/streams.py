@@ -1,5 +1,6 @@
 """Streams that run their work in order on a thread, and can be captured into a graph."""
 
+import _thread
 import threading
 import time
 from queue import SimpleQueue
@@ -7,11 +8,13 @@ from queue import SimpleQueue
 from cupy_backends.cuda.api.runtime import CUDARuntimeError
 
 LEGACY, PER_THREAD = 1, 2
+NOT_PERMITTED = 800
 INVALID_HANDLE, CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED, CAPTURE_IMPLICIT = 400, 900, 901, 906
 
 
 class _ThreadState(threading.local):
     device = 0
+    serves_a_stream = False
 
     def __init__(self):
         self.streams = {}
@@ -33,9 +36,10 @@ class Stream:
         self.graph, self.is_spoilt, self.error = None, False, 0
         self._work, self._last = SimpleQueue(), None
         _all.append(self)
-        threading.Thread(target=self._serve, daemon=True).start()
+        _thread.start_new_thread(self._serve, ())  # Like a driver's, unknown to `threading`.
 
     def _serve(self):
+        this_thread.serves_a_stream = True
         for task in iter(self._work.get, None):
             try:
                 task()
@@ -65,6 +69,8 @@ class Stream:
             self._last.wait()
 
     def synchronize(self):
+        if this_thread.serves_a_stream:
+            raise CUDARuntimeError(NOT_PERMITTED)
         for stream in (self, *self._ordered_with()):
             stream.forbid_during_capture()
             stream.wait()

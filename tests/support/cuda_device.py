@@ -1,0 +1,40 @@
+"""CuPy on the stand-in, or on a real GPU under `make test-gpu`. Import this before CuPy."""
+
+import os
+from functools import cache
+
+import cuda_standin
+from pytest_halprof.backends.registry import watch_for_libraries
+
+ON_GPU = os.environ.get("HALPROF_TEST_GPU") == "1"
+PLUGINS = () if ON_GPU else ("-p", "cuda_standin.plugin")
+
+if not ON_GPU:
+    cuda_standin.install()
+_watch = watch_for_libraries()
+import cupy  # noqa: E402
+
+_watch.stop()
+
+_SOURCE = r"""
+extern "C" __global__ void pause_kernel(long long nanoseconds) {
+#ifdef CUDA_STANDIN
+    standin::sleep(nanoseconds);
+#else
+    long long start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    while (now - start < nanoseconds);
+#endif
+}
+"""
+
+
+@cache
+def pause_kernel():
+    return cupy.RawKernel(_SOURCE, "pause_kernel")
+
+
+def pause(milliseconds):
+    """Launches a kernel that takes this long, on the current stream."""
+    pause_kernel()((1,), (1,), (cupy.int64(milliseconds * 1e6),))
