@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Extra requirements, such as PINS='pytest==8.4.*'.
 PINS ?=
 # The tests need no GPU and no CUDA toolkit, whichever wheel this is.
-CUPY ?= cupy-cuda12x>=13,<15; sys_platform == "linux"
+CUPY ?= cupy-cuda12x>=13.4,<15; sys_platform == "linux"
 HELPER := pytest_halprof/backends/cupy/_trampolines
 install = $(BIN)/python -m pip install --quiet
 

@@ -121,8 +121,8 @@ SABOTAGE = {
     "without its compiled helper": (
         "import sys; sys.modules['pytest_halprof.backends.cupy._trampolines'] = None"
     ),
-    "memcpy2D has an unknown signature": (
-        "from pytest_halprof.backends.cupy import tap; del tap._LETTERS['cudaMemcpyKind']"
+    "launchKernel has an unknown signature": (
+        "from pytest_halprof.backends.cupy import tap; del tap._LETTERS['unsigned int']"
     ),
 }
 
@@ -174,6 +174,8 @@ def test_without_a_driver_other_tests_are_undisturbed(project, monkeypatch):
 def test_a_declaration_is_read_exactly():
     declaration = "PyObject *(intptr_t, unsigned int, long, int __pyx_skip_dispatch)"
     assert tap._letters(declaration) == "O:nI?_"
+    since_cupy_14_3 = "int (__pyx_t_13cupy_backends_4cuda_3api_7runtime_MemoryKind)"
+    assert tap._letters(since_cupy_14_3) == tap._letters("int (cudaMemcpyKind)") == "i:i"
 
 
 @pytest.fixture

@@ -28,14 +28,13 @@ _HOMES = {
     "moduleGetFunction": "driver",
 }
 _LETTERS = {
-    "intptr_t": "n",
-    "size_t": "n",
-    "int": "i",
-    "cudaMemcpyKind": "i",
-    "unsigned int": "I",
-    "PyObject *": "O",
-    "int __pyx_skip_dispatch": "_",
-    "void": "",
+    r"intptr_t|size_t": "n",
+    r"int|cudaMemcpyKind|__pyx_t_\w+_MemoryKind": "i",
+    r"unsigned int": "I",
+    r"PyObject \*": "O",
+    r"int __pyx_skip_dispatch": "_",
+    r"struct __pyx_opt_args_\w+ \*\w+": "*",
+    r"void": "",
 }
 _UPGRADE = "Upgrade pytest-halprof, or install a CUDA build of CuPy 13 or 14."
 _TOO_EARLY = (
@@ -157,8 +156,10 @@ def _import(name: str) -> ModuleType:
 def _letters(declaration: str) -> str:
     """A C declaration in the notation of _trampolines.c."""
     returned, _, parameters = declaration.removesuffix(")").partition("(")
-    types = [re.sub(r"^struct __pyx_opt_args_.*", "*", part) for part in parameters.split(", ")]
-    letters = [{**_LETTERS, "*": "*"}.get(part, "?") for part in (returned.strip(), *types)]
+    letters = [
+        next((letter for pattern, letter in _LETTERS.items() if re.fullmatch(pattern, part)), "?")
+        for part in (returned.strip(), *parameters.split(", "))
+    ]
     return f"{letters[0]}:{''.join(letters[1:])}"
 
 

@@ -1,15 +1,16 @@
 """Points the C functions that `cupy_backends` exports at Python methods."""
 
 import ctypes
+import re
 import sysconfig
 
 from .compiler import build
 
-_INTEGERS = {"int", "unsigned int", "size_t", "intptr_t", "uintmax_t", "cudaMemcpyKind", "CUdevice"}
+_INTEGERS = {"int", "unsigned int", "size_t", "intptr_t", "uintmax_t"}
+_ENUMS = re.compile(r"cudaMemcpyKind|CUdevice|__pyx_t_\w+_(MemoryKind|Device)\b")
 _NEED_NO_DEVICE = {"check_status", "get_build_version", "_getCUDAMajorVersion"}
 _PRELUDE = """
 #include <Python.h>
-typedef int cudaMemcpyKind, CUdevice;
 static PyObject *methods;
 void bind(PyObject *list) { Py_INCREF(list); methods = list; }
 """
@@ -49,6 +50,7 @@ def _unimplemented(name):
 
 def _forwarder(index, signature):
     """C code with this signature that calls `methods[index]`, or None for types we cannot pass."""
+    signature = _ENUMS.sub("int", signature)
     returned, is_function, parameters = signature.removesuffix(")").partition("(")
     returned = "PyObject *" if "*" in returned else returned.strip()
     declared, letters, values = [], "", []
