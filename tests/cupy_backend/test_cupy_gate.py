@@ -193,11 +193,11 @@ def samples(pytestconfig, tmp_path, _support_on_the_path):
 
 
 def test_the_samples_match_their_baselines_and_their_switches_fail(samples, monkeypatch):
-    assert " 3 passed in" in samples(*PLUGINS, "--halprof-strict", "--halprof-fail-on=copies,stale")
+    assert "3 passed in" in samples(*PLUGINS, "--halprof-strict", "--halprof-fail-on=copies,stale")
     for switch in ("PASS_ON_CPU", "CHECK_EVERY_STEP", "MEAN_BY_MASK"):
         monkeypatch.setenv(switch, "1")
     output = samples(*PLUGINS)
-    assert " 3 failed in" in output
+    assert "3 failed in" in output
     assert (
         "source in blur_h: new, 1 copy of 256 KiB, at sample_pipelines/with_cupy/blur.py" in output
     )
@@ -208,7 +208,7 @@ def test_the_samples_match_their_baselines_and_their_switches_fail(samples, monk
 def test_the_samples_skip_without_a_gpu(samples, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     output = samples()
-    assert " 3 skipped in" in output
+    assert "3 skipped in" in output
     assert "needs an NVIDIA GPU" in output
 
 
