@@ -116,16 +116,18 @@ class Hooks:
         Call it after `apply`. The slow search is made only for a function that has more references
         than one which nobody imports.
         """
-        unreachable = []
         control = self._functions["_enqueue_read_image"]
-        for name, hook in self._functions.items():
-            if name.startswith("_") or sys.getrefcount(hook.real) <= sys.getrefcount(control.real):
-                continue
-            self._function_places += [(place, hook) for place in places_holding(hook.real)]
+
+        def aliased() -> list[_FunctionHook]:
+            public = [hook for name, hook in self._functions.items() if not name.startswith("_")]
+            return [h for h in public if sys.getrefcount(h.real) > sys.getrefcount(control.real)]
+
+        if found := aliased():
+            # The control too, or the two would differ by references that every function has.
+            for hook in (*found, control):
+                self._function_places += [(place, hook) for place in places_holding(hook.real)]
             self.apply()
-            if sys.getrefcount(hook.real) > sys.getrefcount(control.real) and _is_native(hook.real):
-                unreachable.append(name)
-        return unreachable
+        return [hook.name for hook in aliased() if hook in found and _is_native(hook.real)]
 
     def release_aliases(self) -> None:
         """Put the real function wherever a hook was imported by name during the measurement."""
