@@ -88,7 +88,7 @@ class Backend(Protocol):
         """Wait for all queued work, as far as that cannot deadlock."""
 
     def end_round(self) -> None:
-        """Let go of whatever the finished call left behind."""
+        """Let go of what the call left behind. Raises HookError if it could not be timed."""
 
 
 def start_when_idle(sink: Sink, wait: Callable[[], object]) -> int:

@@ -82,9 +82,10 @@ class _Deferred(NamedTuple):
     thread: int
 
     def settle(self, elapsed: int) -> None:
+        for branch in filter(None, (self.slot, *self.callers)):
+            branch.untimed -= 1
         if self.slot is not None:
             self.slot.nanoseconds += elapsed
-            self.slot.untimed -= 1
         # Another thread's clock has not stood still, so its open funcs have the time already.
         waiting = () if self.thread == get_ident() else list(self.lane.open.values())
         for caller in self.callers:
@@ -267,9 +268,10 @@ class Recorder:
         self, lane: _Lane, slot: Branch | None, untracked: list[Branch], elapsed: int | None
     ) -> Ticket | None:
         if elapsed is None:
-            if slot is not None:
-                slot.untimed += 1
-            return _Deferred(slot, [*lane.open.values(), *untracked], lane, get_ident())
+            callers = [*lane.open.values(), *untracked]
+            for branch in filter(None, (slot, *callers)):
+                branch.untimed += 1
+            return _Deferred(slot, callers, lane, get_ident())
         lane.unbilled -= elapsed
         if slot is not None:
             slot.nanoseconds += elapsed

@@ -10,6 +10,7 @@ import pytest
 
 from cuda_device import pause, pause_kernel
 from profiling import copies, measure, paths, slot
+from pytest_halprof import HalprofError
 from pytest_halprof.backends.cupy import tap
 
 STREAMS = {
@@ -168,16 +169,30 @@ def test_a_graph_is_captured_undisturbed_and_launched_as_one_kernel(non_blocking
     assert (int(counter[0]), profile.warnings) == (12, ())
 
 
-def test_a_capture_that_is_left_open_is_pointed_out():
+def test_a_capture_that_is_left_open_fails_the_measurement():
     stream = cp.cuda.Stream(non_blocking=True)
     pause(0)
     stream.begin_capture()
     try:
-        profile = measure(fast, rounds=1, warmup=0)
+        with pytest.raises(HalprofError, match="capture is still open"):
+            measure(fast)
     finally:
         stream.end_capture()
-    assert slot(profile, "kernel", "pause_kernel").time_s is None
-    assert "never ended" in profile.warnings[0]
+
+
+def test_work_beside_a_capture_leaves_its_funcs_without_a_time():
+    stream = cp.cuda.Stream(non_blocking=True)
+    pause(0)
+
+    def pipeline():
+        stream.begin_capture()
+        fast()
+        stream.end_capture()
+
+    profile = measure(pipeline, rounds=2)
+    assert [(s.name, s.count, s.time_s) for s in profile.slots] == [
+        (name, 1, None) for name in ("pipeline", "fast", "pause_kernel")
+    ]
 
 
 def test_a_host_callback_is_not_made_to_wait_for_the_device():

@@ -9,6 +9,7 @@ from pytest_halprof.backends.cupy import tap
 from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
 from pytest_halprof.backends.host_memory import ADDRESSES
 from pytest_halprof.backends.protocol import Copy, Device, Region, Sink, start_when_idle
+from pytest_halprof.errors import HookError
 from pytest_halprof.model.names import Direction
 
 __tracebackhide__ = True
@@ -48,10 +49,9 @@ class CuPyBackend:
 
     def end_round(self) -> None:
         if self._tap.captures and self._devices:
-            self._sink.warn(
-                "A graph capture was never ended, so nothing could wait for the device and times "
-                "are too short. Call end_capture(), also after an exception.",
-                always=True,
+            raise HookError(
+                "A graph capture is still open, perhaps from an earlier test, and nothing can wait "
+                "for the device until it ends. Call end_capture(), also after an exception."
             )
 
     def _synchronize(self, devices: Iterable[int]) -> None:
