@@ -65,6 +65,9 @@ class Sink(Protocol):
     def work(self, device: Device, elapsed: int | None) -> Ticket | None:
         """Device work with no slot of its own, such as a fill. It is billed to its func."""
 
+    def saw(self, device: Device) -> None:
+        """The device was used, though perhaps for nothing that a hook can report."""
+
     def waited(self, elapsed: int) -> None:
         """Time spent on earlier work that no hook saw. It is billed to the current func."""
 
@@ -86,6 +89,9 @@ class Backend(Protocol):
 
     def drain(self) -> None:
         """Wait for all queued work, as far as that cannot deadlock."""
+
+    def may_have_unseen_work(self) -> bool:
+        """Whether there are signs that this thread has queued work since its last `drain`."""
 
     def end_round(self) -> None:
         """Let go of what the call left behind. Raises HookError if it could not be timed."""

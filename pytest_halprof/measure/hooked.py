@@ -45,6 +45,9 @@ class HookedBackends:
         for backend in self._backends:
             backend.drain()
 
+    def may_have_unseen_work(self) -> bool:
+        return any(backend.may_have_unseen_work() for backend in self._backends)
+
     def end_round(self) -> None:
         for backend in self._backends:
             backend.end_round()

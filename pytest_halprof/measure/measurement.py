@@ -47,9 +47,7 @@ class Measurement:
         self._user_code = UserCode(root, filter(None, (*packages, own_package)))
         self._funcs = Funcs(self._user_code, workload.target, is_pinned)
         self._backends = HookedBackends()
-        self._recorder = Recorder(
-            self._funcs, names or ExplicitNames(), self._backends.drain, clock
-        )
+        self._recorder = Recorder(self._funcs, names or ExplicitNames(), self._backends, clock)
         self._tracker = create_tracker(self._funcs, self._recorder)
         self._wall_ns: list[int] = []
         self._page_faults: list[int] = []

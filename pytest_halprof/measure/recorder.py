@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
 from threading import get_ident
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from pytest_halprof.backends.protocol import Clock, Copy, Device, Ticket
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.measure.call_tree import Branch
 from pytest_halprof.measure.funcs import HOT_CALLS, Func, Funcs
+from pytest_halprof.measure.hooked import HookedBackends
 from pytest_halprof.measure.naming import ExplicitNames, RegionFinders, name_buffer
 from pytest_halprof.measure.trackers import python_threads
 
@@ -97,7 +97,7 @@ class Recorder:
     """The sink of every back end, and the listener of the func tracker."""
 
     def __init__(
-        self, funcs: Funcs, names: ExplicitNames, drain: Callable[[], None], clock: Clock
+        self, funcs: Funcs, names: ExplicitNames, backends: HookedBackends, clock: Clock
     ) -> None:
         self.clock = clock
         self.root = Branch("func", "", None)
@@ -105,7 +105,7 @@ class Recorder:
         self.warnings: dict[str, None] = {}
         self.hot_calls: dict[Func, int] = {}
         self.synced_ns: list[int] = []
-        self._funcs, self._names, self._drain = funcs, names, drain
+        self._funcs, self._names, self._backends = funcs, names, backends
         self._lanes = _Lanes()
         self.turn = _Turn(self._lanes, clock)
         self._main = self._lanes[get_ident()]
@@ -215,6 +215,10 @@ class Recorder:
         lane.copying += elapsed
         return None
 
+    def saw(self, device: Device) -> None:
+        if self._keeping:
+            self.devices.add(device)
+
     def waited(self, elapsed: int) -> None:
         self._lanes[get_ident()].unbilled -= elapsed
 
@@ -223,12 +227,15 @@ class Recorder:
             self.warnings[text] = None
 
     def _drain_at_boundary(self, lane: _Lane) -> None:
-        # If another thread has the turn, the work on the device is that thread's.
-        if lane.may_wait and self.turn.lock.acquire(blocking=False):
+        lock = self.turn.lock
+        if not lane.may_wait:
+            return
+        # A func that left nothing on the device is not made to wait for another thread's work.
+        if lock.acquire(False) or (self._backends.may_have_unseen_work() and lock.acquire()):
             try:
-                self._drain()
+                self._backends.drain()
             finally:
-                self.turn.lock.release()
+                lock.release()
 
     def _close(self, lane: _Lane, now: int) -> None:
         # The round may end while another thread is leaving the same func.
@@ -245,8 +252,7 @@ class Recorder:
 
     def _cause(self, device: Device) -> tuple[_Lane, Branch, Func | None, list[Branch]]:
         """The thread, branch and func behind an event, and its callers that no tracker times."""
-        if self._keeping:
-            self.devices.add(device)
+        self.saw(device)
         lane = self._lanes[get_ident()]
         parent = self._innermost(lane)
         if lane.stack:

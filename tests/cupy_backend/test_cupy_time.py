@@ -227,3 +227,43 @@ def test_several_devices():
     profile = measure(pipeline, cp.ones(4))
     assert_billed_apart(profile)
     assert copies(profile) == [("to_host", "data", 1, 32)]
+
+
+def test_unseen_work_stays_with_its_func_while_another_thread_is_busy():
+    def slow():
+        unseen_pause(40)
+
+    def chatter(stop):
+        with cp.cuda.Stream(non_blocking=True):
+            while not stop.is_set():
+                pause(2)
+                stop.wait(0.0002)
+
+    def pipeline(data):
+        stop = threading.Event()
+        thread = threading.Thread(target=chatter, args=(stop,))
+        thread.start()
+        slow()
+        download(data)
+        stop.set()
+        thread.join()
+
+    assert milliseconds(measure(pipeline, cp.ones(4)), "func", "slow") >= 39.5
+
+
+def test_a_host_only_worker_is_counted_and_never_touches_cuda(monkeypatch):
+    callers, real = set(), cp.cuda.runtime.getDevice
+    spy = lambda: callers.add(threading.get_ident()) or real()  # noqa: E731
+    monkeypatch.setattr(tap.installed().runtime, "getDevice", spy)
+
+    def helper():
+        pass
+
+    def pipeline():
+        cp.ones(2)
+        thread = threading.Thread(target=helper)
+        thread.start()
+        thread.join()
+
+    assert slot(measure(pipeline), "func", "helper").count == 1
+    assert callers == {threading.get_ident()}

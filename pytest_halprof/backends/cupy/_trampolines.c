@@ -108,11 +108,16 @@ static PyObject *streamBeginCapture(word stream, int skip, void *optional) {
 
 /* Work that we cannot see still asks for the stream, if only to allocate its result. */
 static unsigned long long devices_used;
+#ifdef _MSC_VER
+#define _Thread_local __declspec(thread)
+#endif
+static _Thread_local unsigned long long lookups;
 
 static word get_current_stream_ptr(void) {
     word stream = ((word(*)(void))get_current_stream_ptr_hook.original)();
     int device;
     if (PyErr_Occurred()) return stream;
+    lookups++;
     device = ((int (*)(int))getDevice_hook.original)(0);
     if (device < 0) PyErr_Clear();
     else if (device < 64) devices_used |= 1ULL << device;
@@ -185,7 +190,12 @@ static PyObject *take_devices_used(PyObject *self, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(used);
 }
 
+static PyObject *thread_lookups(PyObject *self, PyObject *unused) {
+    return PyLong_FromUnsignedLongLong(lookups);
+}
+
 static PyMethodDef methods[] = {
+    {"thread_lookups", thread_lookups, METH_NOARGS, NULL},
     {"signature", signature, METH_VARARGS, NULL},
     {"capsule_name", capsule_name, METH_O, NULL},
     {"redirect", redirect, METH_VARARGS, NULL},

@@ -6,3 +6,6 @@ def redirect(name: str, capsule: object, /) -> None: ...
 def set_handler(name: str, handler: Callable[..., object] | None, /) -> None: ...
 def take_devices_used() -> int:
     """A bit for each device on which CuPy has looked up its stream since the last call."""
+
+def thread_lookups() -> int:
+    """How often it has done so on this thread."""

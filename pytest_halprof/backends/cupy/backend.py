@@ -1,5 +1,6 @@
 """Runs each CUDA launch and copy to completion, unless a graph is being captured, and times it."""
 
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from functools import cache, partial
@@ -19,12 +20,20 @@ _DEVICE_MEMORY, _MANAGED_MEMORY = 2, 3
 _LEGACY_STREAMS = (0, 1)
 
 
+class _ThreadState(threading.local):
+    is_measuring = False
+    lookups = 0
+    """Of the stream, as of this thread's last drain."""
+
+
 class CuPyBackend:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._tap = tap.installed()
         self._runtime = self._tap.runtime
         self._devices: set[int] = set()
+        self._thread = _ThreadState()
+        self._thread.is_measuring = True
 
     def attach(self) -> None:
         self._tap.turn = self._sink.turn
@@ -42,10 +51,17 @@ class CuPyBackend:
 
     def drain(self) -> None:
         """Whole devices, because libraries that we cannot see may have used any stream."""
+        self._thread.lookups = self._tap.thread_lookups()
+        # A thread that has never used CuPy would get a context on device 0 from our calls.
+        if not (self._thread.lookups or self._thread.is_measuring):
+            return
         for number in self._tap.take_devices_used():
             self._devices.add(number)
-            self._sink.work(_describe(number), 0)
+            self._sink.saw(_describe(number))
         self._synchronize(self._devices)
+
+    def may_have_unseen_work(self) -> bool:
+        return self._tap.thread_lookups() != self._thread.lookups
 
     def end_round(self) -> None:
         if self._tap.captures and self._devices:

@@ -54,6 +54,7 @@ class Tap:
                 "there is a C compiler and Python's headers, or from a wheel that was built there."
             ) from None
         self._c = _trampolines
+        self.thread_lookups = _trampolines.thread_lookups
         self.kernel_names: dict[int, str] = {}
         self.captures: Counter[int] = Counter()
         self.devices_ever_used: set[int] = set()

@@ -57,6 +57,9 @@ class OpenCLBackend:
     def drain(self) -> None:
         self._queues.drain()
 
+    def may_have_unseen_work(self) -> bool:
+        return False
+
     def end_round(self) -> None:
         self._queues.end_round()
 
