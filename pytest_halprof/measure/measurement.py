@@ -1,6 +1,7 @@
 """Runs a workload in rounds and returns its profile."""
 
 import inspect
+import os
 import platform
 import sys
 import time
@@ -26,6 +27,17 @@ from pytest_halprof.model.names import TOTAL, func_spellings
 from pytest_halprof.model.results import Profile, Slot
 
 __tracebackhide__ = True
+
+_running: list["Measurement"] = []
+
+
+def _abandon_in_child() -> None:
+    for measurement in _running:
+        measurement.abandon()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_abandon_in_child)
 
 
 class Measurement:
@@ -55,6 +67,7 @@ class Measurement:
 
     def __enter__(self) -> Self:
         try:
+            _running.append(self)
             self._backends.attach(self._recorder, self._on_library)
             self._on_library()
         except BaseException:
@@ -65,10 +78,15 @@ class Measurement:
     def __exit__(self, *exception: object) -> None:
         self.result = None
         self._recorder.stop()
+        _running.remove(self)
         try:
             self._tracker.close()
         finally:
             self._backends.detach()
+
+    def abandon(self) -> None:
+        self._recorder.abandon()
+        self._backends.set_synced(False)
 
     def sample(self) -> Profile:
         """Measure once more. The profile covers every pass so far."""

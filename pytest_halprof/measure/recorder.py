@@ -154,6 +154,12 @@ class Recorder:
     def stop(self) -> None:
         self._active = self._keeping = False
 
+    def abandon(self) -> None:
+        """In a forked child, where a device must not be touched and the lock may be held."""
+        self.stop()
+        self._lanes.clear()
+        self.turn.lock = threading.RLock()
+
     def enter(self, func: Func, is_call: bool) -> None:
         if not self._active:
             return

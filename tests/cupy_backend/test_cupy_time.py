@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import multiprocessing
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -267,3 +269,24 @@ def test_a_host_only_worker_is_counted_and_never_touches_cuda(monkeypatch):
 
     assert slot(measure(pipeline), "func", "helper").count == 1
     assert callers == {threading.get_ident()}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_never_touches_cuda(monkeypatch):
+    runtime, parent = tap.installed().runtime, os.getpid()
+    real = runtime.getDevice
+    monkeypatch.setattr(
+        runtime, "getDevice", lambda: real() if os.getpid() == parent else os._exit(3)
+    )
+
+    def decode():
+        pass
+
+    def pipeline():
+        cp.ones(2)
+        child = multiprocessing.get_context("fork").Process(target=decode)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+    assert "decode" not in paths(measure(pipeline, rounds=2))
