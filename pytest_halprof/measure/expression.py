@@ -6,32 +6,37 @@ A library may copy from a staging buffer of its own, and a new array is assigned
 import ast
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pytest_halprof.backends.patching import instance_attributes
 
 # Other calls make copies too, but what they return is something else.
 _RETURN_THEIR_COPY = {
     *("get", "asnumpy", "item", "tolist", "tobytes", "float", "int", "bool", "map_to_host"),
     *("to_device", "asarray", "array", "Buffer", "image_from_array", "create_image"),
 }
+_VIEWS = {"T", "real", "imag", "ravel", "reshape", "view", "transpose", "squeeze", "swapaxes"}
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*(?::[^=]+)?=\s*")
 _END = re.compile(r"\s*(?:#.*\s*)?")
 
 
 class Operand(NamedTuple):
-    """`path` is a variable and its attributes. `is_part` if it was subscripted."""
+    """`is_part` if the expression takes a view of `value`, which may be smaller."""
 
-    path: tuple[str, ...]
-    is_part: bool
+    name: str
+    value: Any
+    is_part: bool = False
 
 
 class Expression(NamedTuple):
-    arguments: tuple[Operand, ...] = ()
+    arguments: tuple[ast.expr, ...] = ()
     """Of a call, with its receiver."""
-    indices: tuple[Operand, ...] = ()
+    indices: tuple[ast.expr, ...] = ()
     target: str | None = None
     """The variable that the copy which it returns is about to be assigned to."""
 
@@ -55,9 +60,9 @@ def _analyse(code: CodeType, filename: str, offset: int) -> Expression:
             returns_copy = getattr(func, "attr", getattr(func, "id", "")) in _RETURN_THEIR_COPY
             assignment = _ASSIGNMENT.fullmatch(before) if _END.fullmatch(after) else None
             target = assignment[1] if assignment and returns_copy else None
-            return Expression(arguments=_operands(nodes), target=target)
+            return Expression(arguments=tuple(nodes), target=target)
         case ast.Subscript(slice=index):
-            return Expression(indices=_operands(getattr(index, "elts", [index])))
+            return Expression(indices=tuple(getattr(index, "elts", [index])))
     return Expression()
 
 
@@ -77,19 +82,38 @@ def _source_around(code: CodeType, filename: str, offset: int) -> tuple[str, str
     )
 
 
-def _operands(nodes: list[ast.expr]) -> tuple[Operand, ...]:
-    return tuple(operand for node in nodes for operand in _as_operand(node))
-
-
-def _as_operand(node: ast.expr) -> Iterator[Operand]:
-    """Only what can be a view: the result of a call or an operator is a new array."""
-    attributes: list[str] = []
-    is_part = False
-    while isinstance(node, ast.Attribute | ast.Subscript):
+def look_up(
+    node: ast.expr, variables: Mapping[str, object], is_array: Callable[[object], object]
+) -> Operand | None:
+    """What an expression refers to, where that can be told without running anything."""
+    match node:
+        case ast.Name(name):
+            return Operand(name, variables[name]) if name in variables else None
+        case ast.Call(ast.Attribute(inner, name)) | ast.Attribute(inner, name) if name in _VIEWS:
+            pass
+        case ast.Attribute(inner) | ast.Subscript(inner):
+            pass
+        case _:
+            return None
+    base = look_up(inner, variables, is_array)
+    if base is None:
+        return None
+    if is_array(base.value):
+        is_view = not isinstance(node, ast.Attribute) or node.attr in _VIEWS
+        return base._replace(is_part=True) if is_view else None
+    with suppress(LookupError, TypeError):
         if isinstance(node, ast.Attribute):
-            attributes.insert(0, node.attr)
-        else:
-            attributes, is_part = [], True
-        node = node.value
+            return Operand(ast.unparse(node), instance_attributes(base.value)[node.attr])
+        if isinstance(node, ast.Subscript) and type(base.value) in (dict, list, tuple):
+            key = _key(node.slice, variables)
+            if type(key) in (str, int):
+                return Operand(ast.unparse(node), base.value[key])
+    return None
+
+
+def _key(node: ast.expr, variables: Mapping[str, object]) -> object:
     if isinstance(node, ast.Name):
-        yield Operand((node.id, *attributes), is_part)
+        return variables.get(node.id)
+    with suppress(ValueError):
+        return ast.literal_eval(node)
+    return None

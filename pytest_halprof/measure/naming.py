@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -9,7 +10,7 @@ from pytest_halprof.backends.patching import instance_attributes
 from pytest_halprof.backends.protocol import Copy, Region
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.errors import UsageError
-from pytest_halprof.measure.expression import Expression, running_expression
+from pytest_halprof.measure.expression import Expression, look_up, running_expression
 from pytest_halprof.measure.frame_variables import read_locals
 from pytest_halprof.model.names import UNNAMED
 
@@ -69,14 +70,12 @@ def name_buffer(
         if name in held
     }
     tiers = [explicit.located(), _locate_all(variables, finders), _locate_all(attributes, finders)]
-    source = copy.source
+    source, operand = copy.source, None
     expression = running_expression(scope[0]) if scope else Expression()
     if copy.may_be_staged and not any(_holder(source, tier) for tier in tiers):
-        name, source = _source_by_call(copy, expression, variables | attributes, finders)
-        if name and source is None:
-            return name
+        operand, source = _source_by_call(copy, expression, variables, finders)
     names = (_holder(end, tier) for tier in tiers for end in (source, copy.destination))
-    return next(filter(None, names), expression.target or UNNAMED)
+    return next(filter(None, names), operand or expression.target or UNNAMED)
 
 
 def _variables(scope: list[FrameType]) -> dict[str, object]:
@@ -92,13 +91,13 @@ def _variables(scope: list[FrameType]) -> dict[str, object]:
 
 
 def _source_by_call(
-    copy: Copy, expression: Expression, values: dict[str, object], finders: RegionFinders
+    copy: Copy, expression: Expression, variables: dict[str, object], finders: RegionFinders
 ) -> tuple[str | None, Region | None]:
     """The first operand on the source's side whose size fits. A list has a name but no region."""
     is_upload = copy.direction == "to_device"
-    for path, is_part in expression.arguments + (expression.indices if is_upload else ()):
-        for name in dict.fromkeys((".".join(path[:2]), path[0])):
-            value: Any = values.get(name)
+    for node in expression.arguments + (expression.indices if is_upload else ()):
+        if operand := look_up(node, variables, partial(_locate, finders=finders)):
+            name, value, is_part = operand
             if region := _locate(value, finders[:1] if is_upload else finders[1:]):
                 if is_part or _fits(copy.size, getattr(value, "size", 0)):
                     return name, region

@@ -3,6 +3,7 @@
 import io
 import pickle
 from functools import partial
+from types import SimpleNamespace
 
 import cupy as cp
 import cupyx
@@ -155,3 +156,20 @@ def test_a_name_does_not_pass_to_the_next_owner_of_a_pooled_address():
 
     with cp.cuda.using_allocator(cp.cuda.MemoryPool().malloc):
         assert names(pipeline, names=explicit) == ["input", "named", "second"]
+
+
+def test_an_explicit_name_follows_an_upload_through_views_and_containers():
+    explicit, image, other = ExplicitNames(), np.ones((10, 10)), np.ones(3)
+    explicit.add(image, "input")
+
+    def pipeline(batch, config, index=0):
+        cp.asarray(batch["x"].ravel())
+        cp.asarray(batch["x"].reshape(100)[:50].T)
+        cp.asarray(config.data.frames[index])
+        cp.asarray(config.data.frames[-1])
+
+    config = SimpleNamespace(data=SimpleNamespace(frames=[image, other]))
+    assert copies(seen(pipeline, {"x": image}, config, names=explicit)) == [
+        (UP, "config.data.frames[-1]", 1, 24),
+        (UP, "input", 3, 800 + 400 + 800),
+    ]
