@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from pytest_halprof.gate.compare import entry_for, vanished_backends
+from pytest_halprof.gate.matching import entry_for, vanished_backends
 from pytest_halprof.gate.statistics import thin
 from pytest_halprof.gate.store import Store
 from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredCopy, StoredTime

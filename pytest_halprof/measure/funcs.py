@@ -1,20 +1,16 @@
 """Sorts the code that runs into funcs, other code of the user's, and libraries."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
-from typing import Any
+from types import CodeType, FrameType
 
-from pytest_halprof.backends.patching import instance_attributes
-from pytest_halprof.measure.frame_variables import read_locals
+from pytest_halprof.measure.library_use import LibraryUse
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.model.names import func_id
 from pytest_halprof.text import storable
 
 HOT_CALLS = 1000
-_MOST_INSPECTED = 32
 
 
 @dataclass(eq=False, slots=True)
@@ -38,9 +34,7 @@ class Funcs:
         self._by_id: dict[str, Func] = {}
         self._codes: list[CodeType] = []
         self._user_codes: set[int] = set()
-        self._packages = {_package_of(getattr(measured, "__self__", measured))}
-        self.inspects_values = False
-        """Whether `has_used` also looks at arguments, for a library that runs no Python code."""
+        self.libraries = LibraryUse(measured)
         self.tracked: dict[int, Func | None] = {}
         """For code that has been seen: its func, or None if it is billed to its caller."""
 
@@ -65,23 +59,13 @@ class Funcs:
         for key in [key for key, tracked in self.tracked.items() if tracked is func]:
             self.tracked[key] = None
 
-    def has_used(self, library: str) -> bool:
-        """Whether code of `library` has run, or code of the user's that refers to it."""
-        return library in self._packages
-
     def _classify(self, frame: FrameType) -> Func | None:
-        code, namespace = frame.f_code, frame.f_globals
-        module = str(namespace.get("__name__", ""))
-        if not self._user_code.includes(code.co_filename, module):
-            self._packages.add(module.partition(".")[0])
-            # Generated code has no module, but it imports the library that made it.
-            if code.co_filename.startswith("<"):
-                self._note_references(code, namespace)
+        code, module = frame.f_code, str(frame.f_globals.get("__name__", ""))
+        is_users = self._user_code.includes(code.co_filename, module)
+        self.libraries.note(frame, is_users)
+        if not is_users:
             return None
         self._user_codes.add(id(code))
-        self._note_references(code, namespace)
-        if self.inspects_values and code.co_flags & inspect.CO_OPTIMIZED:
-            self._note_values(read_locals(frame).values(), depth=3)
         # Module and class bodies, comprehensions and lambdas have no stable name.
         is_named = code.co_flags & inspect.CO_OPTIMIZED and not code.co_name.startswith("<")
         if not is_named and code is not self._measured_code:
@@ -92,30 +76,3 @@ class Funcs:
             self._by_id[identity] = Func(identity, definition, self._is_pinned(identity))
         func = self._by_id[identity]
         return None if func.is_hot else func
-
-    def _note_references(self, code: CodeType, namespace: dict[str, object]) -> None:
-        values = (namespace[name] for name in code.co_names if name in namespace)
-        for value in values:
-            self._note_values([value], depth=2 * self.inspects_values)
-
-    def _note_values(self, values: Iterable[object], depth: int) -> None:
-        for value in islice(values, _MOST_INSPECTED):
-            self._packages.add(_package_of(value))
-            if depth and type(value) is not ModuleType:
-                members: Any = (
-                    value if type(value) in (list, tuple, dict) else instance_attributes(value)
-                )
-                self._note_values(
-                    list(members.values() if type(members) is dict else members), depth - 1
-                )
-
-
-def _package_of(value: object) -> str:
-    """Where a module, class, function or instance comes from. Runs none of the user's code."""
-    if type(value) is ModuleType:
-        name: object = vars(value).get("__name__")
-    elif type(value) in (FunctionType, BuiltinFunctionType) or issubclass(type(value), type):
-        name = value.__module__
-    else:
-        name = type(value).__module__
-    return str(name).partition(".")[0]

@@ -109,7 +109,7 @@ class Measurement:
 
     def _on_library(self) -> None:
         self._recorder.find_regions()
-        self._funcs.inspects_values = bool(self._backends.failures)
+        self._funcs.libraries.is_thorough = bool(self._backends.failures)
 
     def _round(self, around: Callable[[Call], Any], synced: bool) -> None:
         # Dropped first, so that the pipeline needs no more memory than it does unprofiled.
@@ -172,7 +172,7 @@ class Measurement:
             errors=tuple(
                 reason
                 for spec, reason in self._backends.failures.items()
-                if self._funcs.has_used(spec.library)
+                if spec.library in self._funcs.libraries.packages
             ),
             warnings=(*recorder.warnings, *self._warnings(slots)),
             blind_spots=tuple(_blind_spots(backends)),
@@ -180,7 +180,7 @@ class Measurement:
 
     def _warnings(self, slots: tuple[Slot, ...]) -> Iterable[str]:
         for spec, reason in self._backends.failures.items():
-            if not self._funcs.has_used(spec.library):
+            if spec.library not in self._funcs.libraries.packages:
                 yield f"This test does not seem to use {spec.library}. If it does: {reason}"
         for func, calls in self._recorder.hot_calls.items():
             inflation = "" if sys.version_info >= (3, 12) else " On Python 3.11 that inflates them."

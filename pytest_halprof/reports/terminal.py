@@ -78,7 +78,9 @@ def render_profile(profile: Profile) -> Iterator[Line]:
             yield Line(budget_words(budget), _TONES.get(budget.outcome, "plain"))
     for name in profile.vanished:
         yield Line(f"The baseline used {name}, and this run did not.", "bad")
-    yield from (Line(f"warning: {warning}", "doubtful") for warning in profile.warnings)
+    yield from (
+        Line(f"warning: {warning}", "doubtful") for warning in dict.fromkeys(profile.warnings)
+    )
     yield from (Line(f"error: {error}", "bad") for error in profile.errors)
 
 
