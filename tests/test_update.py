@@ -44,6 +44,11 @@ def test_an_update_accepts_regressions_and_says_what_changed(recorded):
     passes(recorded.check("--halprof-strict"))
 
 
+def test_a_small_change_in_bytes_is_not_rounded_away(recorded):
+    recorded.pipeline(length=257)
+    assert "1 copy, 1,024 B -> 1 copy, 1,028 B" in passes(recorded.update())
+
+
 def test_unchanged_slots_stay_byte_for_byte_so_creep_adds_up(recorded):
     before, written_at = recorded.stored(), recorded.baseline.stat().st_mtime_ns
     recorded.pipeline(stage_ms=11.5)

@@ -5,8 +5,9 @@ from statistics import median
 
 from pytest_halprof.model.baseline import Edit, Entry, StoredCopy, StoredTime
 from pytest_halprof.model.names import TOTAL
-from pytest_halprof.reports.lines import Line, copies_words, slot_words, title
-from pytest_halprof.units import format_time
+from pytest_halprof.reports.lines import Line, slot_words, title
+from pytest_halprof.text import counted
+from pytest_halprof.units import format_size, format_sizes, format_time
 
 
 def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
@@ -56,7 +57,12 @@ def _differences(
     old = {record.key: record for record in before}
     for record in after:
         previous = old.pop(record.key, None)
-        if record != previous:
+        if record == previous:
+            continue
+        if isinstance(record, StoredCopy) and isinstance(previous, StoredCopy):
+            was, now = format_sizes(previous.bytes, record.bytes)
+            yield f"{_name(record)}: {_copies(previous)}, {was} -> {_copies(record)}, {now}"
+        else:
             was = _figure(previous) if previous else "new"
             yield f"{_name(record)}: {was} -> {_figure(record)}"
     yield from (f"{_name(record)}: {_figure(record)} -> gone" for record in old.values())
@@ -72,5 +78,9 @@ def _name(record: StoredCopy | StoredTime) -> str:
 
 def _figure(record: StoredCopy | StoredTime) -> str:
     if isinstance(record, StoredCopy):
-        return copies_words(record.count, record.bytes)
+        return f"{_copies(record)}, {format_size(record.bytes)}"
     return format_time(median(record.samples_s))
+
+
+def _copies(record: StoredCopy) -> str:
+    return counted(record.count, "copy", "copies")

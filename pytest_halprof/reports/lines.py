@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
 from pytest_halprof.model.results import BudgetResult, Profile, Slot
-from pytest_halprof.text import counted, printable
-from pytest_halprof.units import format_size, format_sizes, format_time
+from pytest_halprof.text import printable
+from pytest_halprof.units import format_sizes, format_time
 
 Tone = Literal["plain", "heading", "good", "bad", "doubtful"]
 
@@ -27,10 +27,6 @@ def title(test_id: str, label: str | None) -> str:
 
 def direction_words(kind: str) -> str:
     return kind.replace("_", " ")
-
-
-def copies_words(count: int | None, size: int | None) -> str:
-    return f"{counted(count or 0, 'copy', 'copies')}, {format_size(size or 0)}"
 
 
 def slot_words(kind: str, name: str, func_id: str | None) -> str:
