@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pytest_halprof.errors import UsageError, suggest
-from pytest_halprof.model.checks import ALWAYS, DEFAULT, OPTIONAL, OWN, TIME_CHECK
+from pytest_halprof.model.checks import ALWAYS, DEFAULT, OPTIONAL, OWN, TIME_CHECK, budget_check
 from pytest_halprof.model.results import Profile, is_single_call
 
 # A busy neighbour can slow a machine for a second or two, which is longer than one pass.
@@ -51,7 +51,7 @@ class Policy:
         passes = len(profile.passes)
         if passes >= _MOST_PASSES or (passes >= 2 and seconds >= _CONFIRM_FOR_S):
             return False
-        if any(b.measure == "max_time" and b.outcome == "exceeded" for b in profile.budgets):
+        if "time-budgets" in map(budget_check, profile.budgets):
             return True
         acted_on = {"regressed"}
         if self.updating or "stale" in self.fail_on:
@@ -68,13 +68,7 @@ class Policy:
         if profile.errors:
             yield "error"
             return
-        for budget in profile.budgets:
-            if budget.outcome == "inconclusive":
-                yield "inconclusive"
-            elif budget.outcome == "exceeded" and budget.measure == "max_time":
-                yield "time-budgets"
-            elif budget.outcome in ("exceeded", "unobservable"):
-                yield "budgets"
+        yield from filter(None, map(budget_check, profile.budgets))
         if not profile.tree and not profile.backends:
             yield "empty"
         if profile.vanished:

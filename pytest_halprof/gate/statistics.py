@@ -19,7 +19,7 @@ class Interval(NamedTuple):
 
 
 def median_interval(samples: Sequence[float]) -> Interval:
-    """Each bound holds with 99% confidence. Under 7 samples, they are the extremes."""
+    """The extremes under 11 samples. From 7 on, each bound holds with 99% confidence."""
     ordered = sorted(samples)
     outside = _samples_outside(len(ordered))
     return Interval(ordered[outside], median(ordered), ordered[-1 - outside])

@@ -15,6 +15,7 @@ from pytest_halprof.model.results import (
     Slot,
     SlotKey,
     Verdict,
+    callers_above,
     callers_of,
 )
 
@@ -62,6 +63,8 @@ class TimeJudge:
         extra_faults = (profile.page_faults or 0) - (stored.page_faults or 0)
         doubt = copysign(min(abs(extra_faults), copied / _PAGE_BYTES) * _PAGE_FAULT_S, extra_faults)
         verdict = time_verdict(before, slot.samples_s, profile.passes, self._tolerance, floor)
+        if not doubt:
+            return verdict
         doubted = time_verdict(
             before, slot.samples_s, profile.passes, self._tolerance, floor, doubt
         )
@@ -107,10 +110,8 @@ def _syncs_by_slot(profile: Profile) -> Counter[SlotKey]:
             syncs[slot.key] = slot.count or 0
     for node in profile.tree:
         if profile.slots[node.slot].kind == "kernel":
-            parent = node.parent
-            while parent is not None:
-                syncs[profile.slots[profile.tree[parent].slot].key] += max(node.counts or (0,))
-                parent = profile.tree[parent].parent
+            for caller in callers_above(profile, node):
+                syncs[caller.key] += max(node.counts or (0,))
     for slot in profile.totals:
         if slot.kind == "wall":
             syncs[slot.key] = sum(total.count or 0 for total in profile.totals)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from statistics import median
 
 from pytest_halprof.measure.call_tree import NOTHING, Branch, Line, Tally
@@ -13,20 +12,15 @@ from pytest_halprof.text import storable
 _Path = tuple[SlotKey, ...]
 
 
-@dataclass
-class _Sum:
-    """The branches that make up one node, slot or total."""
-
-    branches: list[Branch] = field(default_factory=list)
-
-    def series(
-        self, rounds: int
-    ) -> tuple[tuple[float, ...] | None, tuple[int, ...] | None, tuple[int, ...]]:
-        table = [[b.rounds.get(number, NOTHING) for b in self.branches] for number in range(rounds)]
-        times = _sums(table, lambda tally: tally.nanoseconds)
-        counts = _sums(table, lambda tally: tally.occurrences)
-        sizes = tuple(sum(tally.size for tally in row) for row in table)
-        return times and tuple(time / 1e9 for time in times), counts, sizes
+def _series(
+    branches: list[Branch], rounds: int
+) -> tuple[tuple[float, ...] | None, tuple[int, ...] | None, tuple[int, ...]]:
+    """Their seconds, counts and bytes, summed round by round."""
+    table = [[b.rounds.get(number, NOTHING) for b in branches] for number in range(rounds)]
+    times = _sums(table, lambda tally: tally.nanoseconds)
+    counts = _sums(table, lambda tally: tally.occurrences)
+    sizes = tuple(sum(tally.size for tally in row) for row in table)
+    return times and tuple(time / 1e9 for time in times), counts, sizes
 
 
 def _sums(table: list[list[Tally]], read: Callable[[Tally], int | None]) -> tuple[int, ...] | None:
@@ -41,22 +35,22 @@ def summarize(
 ) -> tuple[tuple[Slot, ...], tuple[Node, ...]]:
     """The slots and the tree, both in the order in which things first ran."""
     paths = _merge_paths(root)
-    sums: dict[SlotKey, _Sum] = {}
-    for path, part in paths.items():
-        slot_sum = sums.setdefault(path[-1], _Sum())
+    sums: dict[SlotKey, list[Branch]] = {}
+    for path, branches in paths.items():
+        of_slot = sums.setdefault(path[-1], [])
         # A func can lie under itself on another thread. Its time counts once.
         if path[-1] not in path[:-1]:
-            slot_sum.branches += part.branches
+            of_slot += branches
     names = _short_names({key[2] for key in sums if key[2]})
     slots = tuple(
-        _slot(kind, name or names[func], func, names.get(func), part, rounds, display_path)
-        for (kind, name, func), part in sums.items()
+        _slot(kind, name or names[func], func, names.get(func), branches, rounds, display_path)
+        for (kind, name, func), branches in sums.items()
     )
     slot_index = {key: index for index, key in enumerate(sums)}
     node_index = {path: index for index, path in enumerate(paths)}
     tree = []
-    for path, part in paths.items():
-        times, counts, sizes = part.series(rounds)
+    for path, branches in paths.items():
+        times, counts, sizes = _series(branches, rounds)
         tree.append(
             Node(
                 slot=slot_index[path[-1]],
@@ -72,8 +66,8 @@ def summarize(
 def copy_totals(root: Branch, rounds: int) -> list[Slot]:
     totals = []
     for direction in DIRECTIONS:
-        part = _Sum([branch for branch in root.descendants() if branch.kind == direction])
-        totals.append(_slot(direction, TOTAL, "", None, part, rounds, None))
+        branches = [branch for branch in root.descendants() if branch.kind == direction]
+        totals.append(_slot(direction, TOTAL, "", None, branches, rounds, None))
     return totals
 
 
@@ -81,9 +75,9 @@ def _compact(values: tuple[int, ...]) -> tuple[int, ...]:
     return values[:1] if len(set(values)) == 1 else values
 
 
-def _merge_paths(root: Branch) -> dict[_Path, _Sum]:
+def _merge_paths(root: Branch) -> dict[_Path, list[Branch]]:
     """Leaves out hot helpers and what ran only during warm-up. Parents come before children."""
-    paths: dict[_Path, _Sum] = {}
+    paths: dict[_Path, list[Branch]] = {}
     pending: list[tuple[_Path, Branch]] = [((), child) for child in _children_last_first(root)]
     while pending:
         path, branch = pending.pop()
@@ -91,7 +85,7 @@ def _merge_paths(root: Branch) -> dict[_Path, _Sum]:
         if not is_hot and (branch.rounds or any(child.rounds for child in branch.descendants())):
             func = branch.func.id if branch.func else None
             path = (*path, slot_key(branch.kind, storable(branch.name), func))
-            paths.setdefault(path, _Sum()).branches.append(branch)
+            paths.setdefault(path, []).append(branch)
         pending += [(path, child) for child in _children_last_first(branch)]
     return paths
 
@@ -114,11 +108,11 @@ def _slot(
     name: str,
     func_id: str,
     func: str | None,
-    part: _Sum,
+    branches: list[Branch],
     rounds: int,
     display_path: Callable[[str], str] | None,
 ) -> Slot:
-    times, counts, sizes = part.series(rounds)
+    times, counts, sizes = _series(branches, rounds)
     is_copy = kind in DIRECTIONS
     return Slot(
         kind=kind,
@@ -129,7 +123,7 @@ def _slot(
         count=max(counts) if counts else None,
         min_count=min(counts) if counts else None,
         bytes=max(sizes) if is_copy else None,
-        sites=tuple(_sites(kind, part.branches, display_path)) if display_path else (),
+        sites=tuple(_sites(kind, branches, display_path)) if display_path else (),
         samples_s=times or (),
     )
 

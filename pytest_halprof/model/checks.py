@@ -1,6 +1,7 @@
 """The names of the checks that can fail a test."""
 
 from pytest_halprof.model.names import Kind
+from pytest_halprof.model.results import BudgetResult
 
 DEFAULT = ("copies", "copy-time", "func-time", "wall", "time-budgets")
 OPTIONAL = ("missing", "stale", "inconclusive", "empty")
@@ -19,3 +20,12 @@ TIME_CHECK: dict[Kind, str] = {
 }
 
 DEFAULT_TOLERANCE = 0.2
+
+
+def budget_check(budget: BudgetResult) -> str | None:
+    """The check that this outcome falls under, if it can fail a test."""
+    return {
+        "exceeded": "time-budgets" if budget.measure == "max_time" else "budgets",
+        "unobservable": "budgets",
+        "inconclusive": "inconclusive",
+    }.get(budget.outcome)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -144,12 +145,14 @@ def is_gone(slot: Slot) -> bool:
     return "gone" in (slot.time_verdict, slot.copies_verdict)
 
 
+def callers_above(profile: Profile, node: Node) -> Iterator[Slot]:
+    """The funcs that a node lies under, innermost first."""
+    while node.parent is not None:
+        node = profile.tree[node.parent]
+        yield profile.slots[node.slot]
+
+
 def callers_of(profile: Profile, slots: list[Slot]) -> set[Slot]:
     """The funcs that any of these slots lies under, at any depth."""
-    callers = set()
-    for node in profile.tree:
-        slot, parent = profile.slots[node.slot], node.parent
-        while parent is not None and slot in slots:
-            callers.add(profile.slots[profile.tree[parent].slot])
-            parent = profile.tree[parent].parent
-    return callers
+    nodes = (node for node in profile.tree if profile.slots[node.slot] in slots)
+    return {caller for node in nodes for caller in callers_above(profile, node)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_halprof.model.checks import OWN, TIME_CHECK
+from pytest_halprof.model.checks import OWN, TIME_CHECK, budget_check
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 from pytest_halprof.model.results import Profile, Site, Slot, callers_of
 from pytest_halprof.reports.lines import (
@@ -56,12 +56,7 @@ def _causes(profile: Profile) -> Iterator[str]:
 def _budgets(profile: Profile) -> Iterator[str]:
     for budget in profile.budgets:
         is_time = budget.measure == "max_time"
-        check = {
-            "exceeded": "time-budgets" if is_time else "budgets",
-            "unobservable": "budgets",
-            "inconclusive": "inconclusive",
-        }.get(budget.outcome)
-        if check in profile.failures:
+        if budget_check(budget) in profile.failures:
             yield budget_words(budget)
             if budget.outcome == "exceeded":
                 slots = [profile.slots[index] for index in budget.slots]
