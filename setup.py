@@ -1,15 +1,18 @@
-"""Builds the helper that the CuPy back end needs. Without a compiler, the rest still installs."""
+"""Builds the C helpers. Without a compiler the rest installs: it lacks CuPy, and costs more."""
 
 from setuptools import Extension, setup
+
+HELPERS = ("backends/cupy/_trampolines", "measure/_profile_filter", "measure/_relaunch")
 
 setup(
     ext_modules=[
         Extension(
-            "pytest_halprof.backends.cupy._trampolines",
-            ["pytest_halprof/backends/cupy/_trampolines.c"],
+            f"pytest_halprof/{helper}".replace("/", "."),
+            [f"pytest_halprof/{helper}.c"],
             py_limited_api=True,
             optional=True,
         )
+        for helper in HELPERS
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -94,9 +94,10 @@ def test_the_gate_works_in_a_project_of_its_own(source, tmp_path, requirement):
 
 
 @pytest.mark.parametrize("has_compiler", [True, False])
-def test_the_wheel_is_abi3_and_holds_the_helper_if_it_could_be_built(source, has_compiler):
+def test_the_wheel_is_abi3_and_holds_the_helpers_if_they_could_be_built(source, has_compiler):
     built = wheel(source, **{} if has_compiler else {"CC": "no-such-compiler"})
     with zipfile.ZipFile(built) as archive:
         names = archive.namelist()
     assert "-cp311-abi3-" in built.name
-    assert ("pytest_halprof/backends/cupy/_trampolines.abi3.so" in names) == has_compiler
+    helpers = {Path(name).name.partition(".")[0] for name in names if name.endswith(".abi3.so")}
+    assert helpers == ({"_trampolines", "_relaunch", "_profile_filter"} if has_compiler else set())

@@ -16,7 +16,7 @@ from pytest_halprof.measure.workload import Workload
 
 
 def run(workload, plan):
-    with Measurement(workload, plan, NOWHERE, clock=CLOCK) as measurement:
+    with Measurement(workload, plan, NOWHERE, clock=CLOCK, with_reference=False) as measurement:
         return measurement.sample(), measurement.result
 
 
@@ -29,7 +29,25 @@ def test_rounds_adapt_to_the_time_limit(milliseconds, seconds, rounds):
     assert profile.rounds == rounds
 
 
-@pytest.mark.parametrize(("rounds", "warmup", "calls"), [(1, 0, 1), (1, 1, 3), (4, 3, 11)])
+@pytest.mark.parametrize(
+    "falling", [[], [900], [900, 200, 100, 80, 60, 50], [40 - 0.5 * n for n in range(40)][::6]]
+)
+def test_the_warm_up_lasts_until_times_settle(falling):
+    times = iter(falling)
+    profile, _ = run(Workload(lambda: spend(next(times, 20))), Plan())
+    assert set(profile.slots[0].samples_s) == {0.02}
+    assert profile.warnings == ()
+
+
+def test_a_warm_up_that_does_not_settle_ends_and_says_so():
+    times = (1000 * 0.9**number for number in range(999))
+    profile, _ = run(Workload(lambda: spend(next(times))), Plan())
+    assert "still falling" in profile.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "warmup", "calls"), [(1, 0, 1), (1, 1, 3), (4, 3, 11), (4, None, 11)]
+)
 def test_the_last_calls_result_is_returned(rounds, warmup, calls):
     counter = iter(range(1, 100))
     profile, result = run(Workload(lambda: next(counter)), Plan(rounds, warmup))

@@ -1,9 +1,9 @@
 """What a back end and the recorder may ask of each other."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pytest_halprof.model.names import Direction
 
@@ -38,6 +38,16 @@ class Copy(NamedTuple):
     """Whether the library may have put the data into a buffer of its own first."""
 
 
+class Launch(NamedTuple):
+    """A launch that can be timed again with no checks: `real(queue, kernel, ...)`, `finish()`."""
+
+    queue: object
+    kernel: object
+    name: str
+    real: Callable[..., Any]
+    finish: Callable[[], object]
+
+
 class Ticket(Protocol):
     """An event that was reported without a time."""
 
@@ -60,6 +70,11 @@ class Sink(Protocol):
 
     def kernel(self, device: Device, name: str, elapsed: int | None) -> Ticket | None: ...
 
+    def relauncher(
+        self, launches: list[Launch], wait_list_at: int, otherwise: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """A cheap hook for those `launches` that wait for nothing. It passes on other calls."""
+
     def copy(self, device: Device, copy: Copy, elapsed: int | None) -> Ticket | None: ...
 
     def work(self, device: Device, elapsed: int | None) -> Ticket | None:
@@ -73,6 +88,19 @@ class Sink(Protocol):
 
     def warn(self, text: str, always: bool = False) -> None:
         """Add a line to the report: if this round is being recorded, or `always`."""
+
+
+class Probe(Protocol):
+    """Runs the work in `reference_kernel` to completion, while the back end is not synced."""
+
+    @property
+    def is_held(self) -> Callable[[], bool]:
+        """Tells whether waiting for the device is unsafe just now."""
+
+    def launch(self, steps: int) -> None: ...
+
+    def copy(self) -> None:
+        """To the device and back."""
 
 
 class Backend(Protocol):
@@ -93,13 +121,17 @@ class Backend(Protocol):
     def may_have_unseen_work(self) -> bool:
         """Whether there are signs that this thread has queued work since its last `drain`."""
 
+    def probes(self, devices: Collection[Device]) -> list[Probe]:
+        """One for each of these devices that is this back end's."""
+
     def end_round(self) -> None:
         """Let go of what the call left behind. Raises HookError if it could not be timed."""
 
 
 def start_when_idle(sink: Sink, wait: Callable[[], object]) -> int:
     """Waits for earlier work, at its func's expense, and returns the time. Call it in a turn."""
-    before = sink.clock()
+    clock = sink.clock
+    before = clock()
     wait()
-    sink.waited(sink.clock() - before)
-    return sink.clock()
+    sink.waited(clock() - before)
+    return clock()

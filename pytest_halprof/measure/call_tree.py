@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,15 +13,17 @@ from pytest_halprof.model.names import Kind
 Line = tuple[str, int]
 
 
-class Tally(NamedTuple):
-    """One round. A figure is None if some of it went unobserved."""
-
-    nanoseconds: int | None
-    occurrences: int | None
-    size: int
+UNOBSERVED = -1
 
 
-NOTHING = Tally(0, 0, 0)
+class History(NamedTuple):
+    """A branch's figures for each round. It ends with the last round in which the branch ran."""
+
+    nanoseconds: array[int]
+    occurrences: array[int]
+    size: array[int]
+    on_device: array[int]
+    faults: array[int]
 
 
 class Branch:
@@ -29,7 +32,9 @@ class Branch:
     __slots__ = (
         "children",
         "count",
+        "faults",
         "func",
+        "history",
         "kind",
         "line_bytes",
         "lines",
@@ -37,7 +42,7 @@ class Branch:
         "most_per_line",
         "name",
         "nanoseconds",
-        "rounds",
+        "on_device",
         "size",
         "uncounted",
         "untimed",
@@ -46,7 +51,7 @@ class Branch:
     def __init__(self, kind: Kind, name: str, func: Func | None) -> None:
         self.kind, self.name, self.func = kind, name, func
         self.children: dict[tuple[Kind, str, Func | None], Branch] = {}
-        self.rounds: dict[int, Tally] = {}
+        self.history = History(*(array("q") for _ in History._fields))
         self.most_per_line: Counter[Line] = Counter()
         self.most_bytes_per_line: Counter[Line] = Counter()
         self.reset()
@@ -57,19 +62,41 @@ class Branch:
 
     def reset(self) -> None:
         self.nanoseconds = self.count = self.size = self.untimed = 0
+        self.on_device = self.faults = 0
         self.uncounted = False
         self.lines: Counter[Line] = Counter()
         self.line_bytes: Counter[Line] = Counter()
 
     def keep(self, round_number: int) -> None:
         if self.count or self.nanoseconds or self.uncounted:
-            self.rounds[round_number] = Tally(
-                None if self.untimed else max(self.nanoseconds, 0),
-                None if self.uncounted else self.count,
+            figures = (
+                UNOBSERVED if self.untimed else max(self.nanoseconds, 0),
+                UNOBSERVED if self.uncounted else self.count,
                 self.size,
+                self.on_device,
+                max(self.faults, 0),
             )
+            for column, figure in zip(self.history, figures, strict=True):
+                column.extend([0] * (round_number - len(column)) + [figure])
             self.most_per_line |= self.lines
             self.most_bytes_per_line |= self.line_bytes
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.history.size)
+
+    def callers_of(self, func: Func) -> list[Func]:
+        """The innermost funcs above `func` that are not hot helpers themselves."""
+        callers: dict[Func, None] = {}
+        pending: list[tuple[Branch, Func | None]] = [(self, None)]
+        while pending:
+            branch, caller = pending.pop()
+            if branch.func is func and caller is not None:
+                callers[caller] = None
+            elif branch.func is not None and not branch.func.is_hot:
+                caller = branch.func
+            pending += [(child, caller) for child in list(branch.children.values())]
+        return sorted(callers, key=lambda caller: caller.id)
 
     def descendants(self) -> Iterator[Branch]:
         pending = [self]

@@ -1,10 +1,10 @@
 """The back ends of one measurement, including those whose library is imported on the way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from pytest_halprof.backends.import_watch import ImportWatch
-from pytest_halprof.backends.protocol import Backend, Sink
+from pytest_halprof.backends.protocol import Backend, Device, Probe, Sink
 from pytest_halprof.backends.registry import BACKENDS, BackendSpec
 from pytest_halprof.errors import HookError
 
@@ -47,6 +47,9 @@ class HookedBackends:
 
     def may_have_unseen_work(self) -> bool:
         return any(backend.may_have_unseen_work() for backend in self._backends)
+
+    def probes(self, devices: Collection[Device]) -> list[Probe]:
+        return [probe for backend in self._backends for probe in backend.probes(devices)]
 
     def end_round(self) -> None:
         for backend in self._backends:

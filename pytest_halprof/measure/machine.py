@@ -1,15 +1,22 @@
 """Facts about the machine that times depend on."""
 
+import os
 import platform
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+if sys.platform != "win32":
+    import resource
+
 _CLOCK_SPEED = re.compile(r"\s*@?\s*\d+(\.\d+)?\s*[GM]Hz", re.IGNORECASE)
+# The kernel counts in hundredths of a second.
+_SHORTEST_LOAD_S = 0.2
 
 
 def machine_name(devices: Iterable[str]) -> str:
@@ -22,9 +29,35 @@ def page_faults() -> int:
     """So far, in this process. Always 0 on Windows."""
     if sys.platform == "win32":
         return 0
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+class LoadMeter:
+    """The share of the machine's processor time that other processes have taken since its start.
+
+    Linux alone tells. Our own finished children are not others, and stolen time is.
+    """
+
+    def __init__(self) -> None:
+        self._start, self._ticks = time.monotonic(), self._read()
+
+    def share(self) -> float | None:
+        then, now = self._ticks, self._read()
+        if not (then and now) or time.monotonic() - self._start < _SHORTEST_LOAD_S:
+            return None
+        others, whole = now[0] - then[0], now[1] - then[1]
+        return round(min(max(others / whole, 0), 1), 2) if whole > 0 else None
+
+    @staticmethod
+    def _read() -> tuple[float, float] | None:
+        try:
+            with open("/proc/stat", "rb") as file:
+                ticks = [int(field) for field in file.readline().split()[1:9]]
+            idle = ticks[3] + ticks[4]
+        except (OSError, ValueError, IndexError):
+            return None
+        own = sum(os.times()[:4]) * os.sysconf("SC_CLK_TCK")
+        return sum(ticks) - idle - own, sum(ticks)
 
 
 def model_name(text: str) -> str:

@@ -9,20 +9,23 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from statistics import median, median_low
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import replace
 
 from pytest_halprof.backends.protocol import Clock
 from pytest_halprof.backends.registry import BACKENDS
 from pytest_halprof.measure.funcs import Funcs
 from pytest_halprof.measure.hooked import HookedBackends
-from pytest_halprof.measure.machine import machine_name, model_name, page_faults
+from pytest_halprof.measure.machine import LoadMeter, machine_name, model_name, page_faults
 from pytest_halprof.measure.naming import ExplicitNames
-from pytest_halprof.measure.plan import Plan
+from pytest_halprof.measure.plan import Plan, settle
 from pytest_halprof.measure.recorder import Recorder
 from pytest_halprof.measure.summary import copy_totals, summarize
 from pytest_halprof.measure.trackers import create_tracker, python_threads
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.measure.workload import Call, Workload
+from pytest_halprof.measure.yardstick import Yardstick
 from pytest_halprof.model.names import TOTAL, func_spellings
 from pytest_halprof.model.results import Profile, Slot
 
@@ -40,6 +43,11 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_abandon_in_child)
 
 
+class _Timings(NamedTuple):
+    nanoseconds: list[int]
+    faults: list[int]
+
+
 class Measurement:
     """Hooks are set inside the `with` block. A pinned func is never taken for a hot helper."""
 
@@ -52,8 +60,11 @@ class Measurement:
         names: ExplicitNames | None = None,
         is_pinned: Callable[[str], bool] = lambda func_id: False,
         clock: Clock = time.perf_counter_ns,
+        with_reference: bool = True,
     ) -> None:
         self.result: Any = None
+        self.seconds = 0.0
+        """Spent on the passes so far."""
         self._workload, self._plan, self._clock = workload, plan, clock
         own_package = str(getattr(workload.target, "__module__", "")).partition(".")[0]
         self._user_code = UserCode(root, filter(None, (*packages, own_package)))
@@ -61,9 +72,15 @@ class Measurement:
         self._backends = HookedBackends()
         self._recorder = Recorder(self._funcs, names or ExplicitNames(), self._backends, clock)
         self._tracker = create_tracker(self._funcs, self._recorder)
-        self._wall_ns: list[int] = []
+        self._wall = _Timings([], [])
         self._page_faults: list[int] = []
         self._passes: list[int] = []
+        self._has_settled = True
+        self._load: LoadMeter | None = None
+        self._yardstick = Yardstick(clock)
+        self._with_reference = with_reference and not plan.is_single_call
+        self._synced_positions: list[int] = []
+        self._wall_positions: list[int] = []
 
     def __enter__(self) -> Self:
         try:
@@ -78,6 +95,7 @@ class Measurement:
     def __exit__(self, *exception: object) -> None:
         self.result = None
         self._recorder.stop()
+        self._yardstick.close()
         _running.remove(self)
         try:
             self._tracker.close()
@@ -92,20 +110,53 @@ class Measurement:
         """Measure once more. The profile covers every pass so far."""
         plan = self._plan
         if not self._passes:
-            # The first calls compile and import, which a tracker would slow down.
-            for _ in range(plan.warmup_rounds - 1):
-                self._round(lambda call: call(), synced=True)
-            if plan.warmup_rounds:
-                self._round(partial(self._synced, keep=False), synced=True)
-        start, done = self._clock(), 0
-        while batch := plan.next_batch(done, (self._clock() - start) / 1e9):
+            self._warm_up()
+            self._load = LoadMeter()
+        start, done = self._pass_clock(), 0
+        while batch := plan.next_batch(done, (self._pass_clock() - start) / 1e9, self.seconds):
             for _ in range(batch):
+                self._synced_positions.append(self._yardstick.position)
                 self._round(partial(self._synced, keep=True), synced=True)
+                self._read_yardstick()
             for _ in range(0 if plan.is_single_call else batch):
-                self._round(self._wall, synced=False)
+                self._wall_positions.append(self._yardstick.position)
+                self._round(partial(self._timed, self._wall), synced=False)
+                self._read_yardstick()
             done += batch
         self._passes.append(done)
+        self.seconds += (self._pass_clock() - start) / 1e9
         return self._profile()
+
+    def _pass_clock(self) -> int:
+        """A time that the test has set goes to its own code alone."""
+        return self._clock() - (0 if self._plan.is_open_ended else self._yardstick.spent_ns)
+
+    def _warm_up(self) -> None:
+        """Only the last call is tracked: the first ones compile and import, which that slows."""
+
+        def timed_call() -> tuple[int, int]:
+            start, took = self._clock(), _Timings([], [])
+            self._round(partial(self._timed, took), synced=True)
+            return took.nanoseconds[0], self._clock() - start
+
+        warmups = self._plan.warmups
+        if warmups is None:
+            self._has_settled = settle(timed_call)
+        else:
+            for _ in range(warmups - 1):
+                timed_call()
+        if warmups != 0:
+            self._round(partial(self._synced, keep=False), synced=True)
+            self._read_yardstick()
+
+    def _read_yardstick(self) -> None:
+        recorder, yardstick = self._recorder, self._yardstick
+        if self._with_reference and yardstick.is_due():
+            self._backends.set_synced(False)
+            if not yardstick.is_prepared:
+                probes = partial(self._backends.probes, recorder.devices_ever_used)
+                yardstick.prepare(probes, recorder.last_round)
+            yardstick.read()
 
     def _on_library(self) -> None:
         self._recorder.find_regions()
@@ -132,12 +183,13 @@ class Measurement:
             self._page_faults.append(page_faults() - faults)
         return result
 
-    def _wall(self, call: Call) -> Any:
+    def _timed(self, timings: _Timings, call: Call) -> Any:
         self._drain()
-        start = self._clock()
+        faults, start = page_faults(), self._clock()
         result = call()
         self._drain()
-        self._wall_ns.append(self._clock() - start)
+        timings.nanoseconds.append(self._clock() - start)
+        timings.faults.append(page_faults() - faults)
         return result
 
     def _drain(self) -> None:
@@ -149,11 +201,11 @@ class Measurement:
         slots, tree = summarize(recorder.root, rounds, self._user_code.display_path)
         backends = sorted({device.backend for device in recorder.devices})
         totals = copy_totals(recorder.root, rounds) if backends else []
-        wall = tuple(nanoseconds / 1e9 for nanoseconds in self._wall_ns)
+        wall = tuple(nanoseconds / 1e9 for nanoseconds in self._wall.nanoseconds)
         wall_s = median(wall) if wall else None
-        totals.append(
-            Slot(kind="wall", name=TOTAL, time_s=wall_s, count=None, bytes=None, samples_s=wall)
-        )
+        whole = Slot(kind="wall", name=TOTAL, time_s=wall_s, count=None, bytes=None, samples_s=wall)
+        faults = tuple(self._wall.faults) if any(self._wall.faults) else ()
+        totals.append(replace(whole, page_faults=faults))
         versions = {version for device in recorder.devices for version in device.versions}
         return Profile(
             id="",
@@ -166,6 +218,10 @@ class Measurement:
             wall_s=wall_s,
             synced_s=median(recorder.synced_ns) / 1e9,
             page_faults=median_low(self._page_faults),
+            reference=self._yardstick.reference(self._synced_positions),
+            wall_reference=self._yardstick.reference(self._wall_positions),
+            sync_jitter_s=self._yardstick.sync_jitter_s(),
+            other_load=self._load.share() if self._load else None,
             slots=slots,
             totals=tuple(totals),
             tree=tree,
@@ -183,10 +239,12 @@ class Measurement:
             if spec.library not in self._funcs.libraries.packages:
                 yield f"This test does not seem to use {spec.library}. If it does: {reason}"
         for func, calls in self._recorder.hot_calls.items():
-            inflation = "" if sys.version_info >= (3, 12) else " On Python 3.11 that inflates them."
+            callers = self._recorder.root.callers_of(func)
+            stages = ", ".join(func_spellings(caller.id)[0] for caller in callers) or "its callers"
+            inflation = f" On Python 3.11, tracking those calls inflates the time of {stages}."
             yield (
-                f"{func_spellings(func.id)[0]} is called {calls:,} times, so it is billed to its "
-                f"callers.{inflation}"
+                f"{func_spellings(func.id)[0]} is called {calls:,} times, so it is billed to "
+                f"{stages}.{inflation if sys.version_info < (3, 12) else ''}"
             )
         if untimed := [slot.name for slot in slots if slot.time_s is None]:
             yield f"No sync was possible for {', '.join(untimed)}: counted, but not timed."
@@ -194,6 +252,13 @@ class Measurement:
             yield (
                 f"Only device time is known for {', '.join(uncounted)}, on a thread that was "
                 "already running. Python 3.12 and later see more of such threads."
+            )
+        if not self._has_settled:
+            yield "Times were still falling when the warm-up ended. Set more warmup_rounds."
+        if self._yardstick.failure:
+            yield (
+                "The reference work could not run, so a slow machine would look like slow code "
+                f"({self._yardstick.failure})."
             )
         result = self.result
         if inspect.isgenerator(result) and inspect.getgeneratorstate(result) == "GEN_CREATED":

@@ -1,29 +1,76 @@
 """How many rounds to run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
+
+__tracebackhide__ = True
 
 FEWEST_ROUNDS = 5
 MOST_ROUNDS = 200
+FIXED_WARMUP_ROUNDS = 3
+_SHORTEST_PASS_S = 0.25
+
+_BLOCK_NS, _MOST_BLOCK_CALLS = 15_000_000, 50
+_STILL_FALLING = 0.95
+_MOST_BLOCKS, _SETTLE_FOR_NS = 30, 2_000_000_000
 
 
 @dataclass(frozen=True)
 class Plan:
     rounds: int | None = None
-    warmup_rounds: int = 3
-    measure_for: float = 0.5
+    warmup_rounds: int | None = None
+    measure_for: float | None = None
 
     @property
     def is_single_call(self) -> bool:
         return self.rounds == 1 and self.warmup_rounds == 0
 
-    def next_batch(self, done: int, seconds_spent: float) -> int:
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the user has left it to us how long to measure."""
+        return self.rounds is None and self.measure_for is None
+
+    @property
+    def warmups(self) -> int | None:
+        """None: until the times settle. Whoever sets `rounds` may be counting the calls."""
+        if self.warmup_rounds is None and self.rounds is not None:
+            return FIXED_WARMUP_ROUNDS
+        return self.warmup_rounds
+
+    def next_batch(self, done: int, seconds_spent: float, seconds_before: float) -> int:
         """How many synced rounds to run next, each followed later by a wall round; 0 to stop.
 
+        `done` and `seconds_spent` are of this pass, and `seconds_before` of the earlier ones.
         Strict alternation would put a copy on every other call always into a wall round.
         """
         if self.rounds is not None:
             return self.rounds - done
         if not done:
             return FEWEST_ROUNDS
-        affordable = (self.measure_for - seconds_spent) * done / max(seconds_spent, 1e-9)
+        seconds = self.measure_for
+        if seconds is None:
+            seconds = max(_SHORTEST_PASS_S, seconds_before / 3)
+        affordable = (seconds - seconds_spent) * done / max(seconds_spent, 1e-9)
         return max(0, min(done, int(affordable), MOST_ROUNDS - done))
+
+
+def settle(timed_call: Callable[[], tuple[int, int]]) -> bool:
+    """Calls in blocks, until one is no faster than those before. Returns whether that came.
+
+    `timed_call` returns the nanoseconds of the call, and those with its setup and teardown.
+    """
+    blocks: list[float] = []
+    spent = 0
+    while len(blocks) < _MOST_BLOCKS:
+        calls = [timed_call()]
+        while sum(whole for _, whole in calls) < _BLOCK_NS and len(calls) < _MOST_BLOCK_CALLS:
+            calls.append(timed_call())
+        blocks.append(median(call for call, _ in calls))
+        if len(blocks) > 1 and blocks[-1] >= _STILL_FALLING * min(blocks[:-1]):
+            return True
+        # The first block compiles, so it is not counted, and the second is always faster.
+        spent += sum(whole for _, whole in calls) if len(blocks) > 1 else 0
+        if len(blocks) > 2 and spent >= _SETTLE_FOR_NS:
+            break
+    return False

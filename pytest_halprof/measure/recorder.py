@@ -5,80 +5,40 @@ from __future__ import annotations
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable
+from itertools import chain
 from threading import get_ident
-from typing import NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple
 
-from pytest_halprof.backends.protocol import Clock, Copy, Device, Ticket
+from pytest_halprof.backends.protocol import Clock, Copy, Device, Launch, Ticket
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.measure.call_tree import Branch
 from pytest_halprof.measure.funcs import HOT_CALLS, Func, Funcs
 from pytest_halprof.measure.hooked import HookedBackends
+from pytest_halprof.measure.lanes import IDLE_WAIT_NS, FaultCounter, Lane, Lanes, Open, Turn
 from pytest_halprof.measure.naming import ExplicitNames, RegionFinders, name_buffer
-from pytest_halprof.measure.trackers import python_threads
 
 __tracebackhide__ = True
 
+# A longer launch hides the cost of the general path, which also counts its page faults.
+_TINY_LAUNCH_NS = 200_000
 _COPY_BETWEEN_CALLS = (
     "A worker thread made a copy between two calls, and it is not counted. If the call started it, "
     "wait for the worker before returning."
 )
 
 
-class _Open(NamedTuple):
-    """A func that is running. `start` is None when it is already open further out."""
-
-    func: Func
-    branch: Branch
-    start: int | None
-
-
-class _Lane:
-    """One thread. Its funcs are timed on a clock that runs behind by `unbilled`."""
-
-    __slots__ = ("copying", "depth", "may_wait", "open", "stack", "stopped_at", "unbilled")
-
-    def __init__(self) -> None:
-        self.stack: list[_Open] = []
-        self.open: dict[Func, Branch] = {}
-        self.unbilled = self.copying = self.depth = self.stopped_at = 0
-        # A thread that Python did not start may be the driver's, in a callback. Waiting for the
-        # device there would deadlock.
-        self.may_wait = get_ident() in (thread.ident for thread in python_threads())
-
-
-class _Lanes(dict[int, _Lane]):
-    def __missing__(self, thread: int) -> _Lane:
-        return self.setdefault(thread, _Lane())
-
-
-class _Turn:
-    __slots__ = ("_clock", "_lanes", "lock")
-
-    def __init__(self, lanes: _Lanes, clock: Clock) -> None:
-        self._lanes, self._clock = lanes, clock
-        # Re-entrant, because a destructor can enqueue work in the middle of a turn.
-        self.lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        now = self._clock()
-        self.lock.acquire()
-        lane = self._lanes[get_ident()]
-        if not lane.depth:
-            lane.stopped_at = now
-        lane.depth += 1
-
-    def __exit__(self, *exception: object) -> None:
-        lane = self._lanes[get_ident()]
-        lane.depth -= 1
-        self.lock.release()
-        if not lane.depth:
-            lane.unbilled += self._clock() - lane.stopped_at
+class RoundWork(NamedTuple):
+    host_ns: int
+    device_ns: int
+    copied_bytes: int
 
 
 class _Deferred(NamedTuple):
     slot: Branch | None
     callers: list[Branch]
-    lane: _Lane
+    lane: Lane
     thread: int
 
     def settle(self, elapsed: int) -> None:
@@ -91,6 +51,7 @@ class _Deferred(NamedTuple):
         for caller in self.callers:
             if caller not in waiting:
                 caller.nanoseconds += elapsed
+            caller.on_device += elapsed
 
 
 class Recorder:
@@ -102,12 +63,15 @@ class Recorder:
         self.clock = clock
         self.root = Branch("func", "", None)
         self.devices: set[Device] = set()
+        self.last_round = RoundWork(0, 0, 0)
+        self.devices_ever_used: set[Device] = set()
         self.warnings: dict[str, None] = {}
         self.hot_calls: dict[Func, int] = {}
         self.synced_ns: list[int] = []
         self._funcs, self._names, self._backends = funcs, names, backends
-        self._lanes = _Lanes()
-        self.turn = _Turn(self._lanes, clock)
+        self._lanes = Lanes()
+        self._faults = FaultCounter()
+        self.turn = Turn(self._lanes, self._faults, clock)
         self._main = self._lanes[get_ident()]
         self._active = self._keeping = False
         self._round_start = 0
@@ -123,7 +87,7 @@ class Recorder:
             for thread, lane in list(self._lanes.items()):
                 if lane is not self._main and not lane.depth:
                     self._lanes.pop(thread, None)
-            self._main.unbilled = self._main.copying = 0
+            self._main.unbilled = self._main.copying = self._main.on_device = 0
             self._active, self._keeping = True, keep
             self._round_start = self.clock()
 
@@ -135,14 +99,18 @@ class Recorder:
                 while lane.stack:
                     self._close(lane, now)
             calls: Counter[Func] = Counter()
+            copied = 0
             for branch in self.root.descendants():
+                copied += branch.size
                 if branch.kind == "func" and branch.func is not None:
                     calls[branch.func] += branch.count
                 if self._keeping:
                     branch.keep(len(self.synced_ns))
                 branch.reset()
+            billed = now - self._round_start - self._main.unbilled
+            on_device = sum(lane.on_device for lane in list(self._lanes.values()))
+            self.last_round = RoundWork(billed - on_device, on_device, copied)
             if self._keeping:
-                billed = now - self._round_start - self._main.unbilled
                 self.synced_ns.append(max(billed + self._main.copying, 0))
             self._keeping = False
         outermost = {branch.func for branch in list(self.root.children.values())}
@@ -153,11 +121,11 @@ class Recorder:
 
     def stop(self) -> None:
         self._active = self._keeping = False
+        self._lanes.clear()
 
     def abandon(self) -> None:
         """In a forked child, where a device must not be touched and the lock may be held."""
         self.stop()
-        self._lanes.clear()
         self.turn.lock = threading.RLock()
 
     def enter(self, func: Func, is_call: bool) -> None:
@@ -166,23 +134,22 @@ class Recorder:
         lane = self._lanes[get_ident()]
         if lane.depth:
             return
-        self._drain_at_boundary(lane)
-        before = self.clock()
+        before = self._drain_at_boundary(lane)
         parent = self._innermost(lane)
         if func in lane.open:
             lane.open[func].count += is_call
-            lane.stack.append(_Open(func, parent, None))
+            lane.stack.append(Open(func, parent, None))
         else:
             branch = lane.open[func] = parent.child("func", "", func)
             branch.count += is_call
-            lane.stack.append(_Open(func, branch, before - lane.unbilled))
+            faults = self._faults.at(before) - lane.copy_faults
+            lane.stack.append(Open(func, branch, before - lane.unbilled, lane.on_device, faults))
         lane.unbilled += self.clock() - before
 
     def leave(self, func: Func) -> None:
         lane = self._lanes[get_ident()]
         if lane.stack and lane.stack[-1].func is func and not lane.depth:
-            self._drain_at_boundary(lane)
-            before = self.clock()
+            before = self._drain_at_boundary(lane)
             self._close(lane, before)
             lane.unbilled += self.clock() - before
 
@@ -192,9 +159,19 @@ class Recorder:
         lane, parent, func, untracked = self._cause(device)
         slot = parent.child("kernel", name, func)
         if not slot.count and not slot.most_per_line:
-            self._note_line(slot)
+            _note_line(slot, next(self._funcs.user_frames(sys._getframe()), None))
         slot.count += 1
         return self._bill(lane, slot, untracked, elapsed)
+
+    def relauncher(
+        self, launches: list[Launch], wait_list_at: int, otherwise: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        try:
+            from pytest_halprof.measure._relaunch import Relauncher
+        except ImportError:
+            return otherwise
+        turn = self.clock, self._lanes, self.turn.lock.acquire, self.turn.lock.release
+        return Relauncher(*turn, launches, otherwise, wait_list_at, IDLE_WAIT_NS, _TINY_LAUNCH_NS)
 
     def work(self, device: Device, elapsed: int | None) -> Ticket | None:
         if not self._active:
@@ -207,56 +184,75 @@ class Recorder:
             if self.synced_ns and self._lanes[get_ident()] is not self._main:
                 self.warn(_COPY_BETWEEN_CALLS, always=True)
             return None
+        faults = self._faults.new(self.clock())
         lane, parent, func, _ = self._cause(device)
         frames = self._funcs.user_frames(sys._getframe())
-        name = name_buffer(copy, frames, self._names, self._finders)
+        frame = next(frames, None)
+        name = name_buffer(
+            copy, chain([frame] if frame else [], frames), self._names, self._finders
+        )
         slot = parent.child(copy.direction, name, func)
-        self._note_line(slot, copy.size)
+        _note_line(slot, frame, copy.size)
         slot.count += 1
         slot.size += copy.size
         if elapsed is None:
             slot.untimed += 1
             return _Deferred(slot, [], lane, get_ident())
         slot.nanoseconds += elapsed
+        slot.faults += faults
         lane.copying += elapsed
+        lane.copy_faults += faults
         return None
 
     def saw(self, device: Device) -> None:
+        if self._active:
+            self.devices_ever_used.add(device)
         if self._keeping:
             self.devices.add(device)
 
     def waited(self, elapsed: int) -> None:
-        self._lanes[get_ident()].unbilled -= elapsed
+        if elapsed > IDLE_WAIT_NS:
+            lane = self._lanes[get_ident()]
+            lane.unbilled -= elapsed
+            lane.on_device += elapsed
 
     def warn(self, text: str, always: bool = False) -> None:
         if self._keeping or always:
             self.warnings[text] = None
 
-    def _drain_at_boundary(self, lane: _Lane) -> None:
-        lock = self.turn.lock
+    def _drain_at_boundary(self, lane: Lane) -> int:
+        """Returns the time up to which the funcs that are open have to pay."""
+        start, lock = self.clock(), self.turn.lock
         if not lane.may_wait:
-            return
+            return start
         # A func that left nothing on the device is not made to wait for another thread's work.
         if lock.acquire(False) or (self._backends.may_have_unseen_work() and lock.acquire()):
             try:
                 self._backends.drain()
             finally:
                 lock.release()
+        end = self.clock()
+        if end - start <= IDLE_WAIT_NS:
+            return start
+        lane.on_device += end - start
+        return end
 
-    def _close(self, lane: _Lane, now: int) -> None:
+    def _close(self, lane: Lane, now: int) -> None:
         # The round may end while another thread is leaving the same func.
-        for func, branch, start in lane.stack[-1:]:
+        for func, branch, start, on_device, faults in lane.stack[-1:]:
             del lane.stack[-1:]
             if start is not None and lane.open.pop(func, None) is branch:
                 branch.nanoseconds += now - lane.unbilled - start
+                branch.on_device += lane.on_device - on_device
+                branch.faults += self._faults.at(now) - lane.copy_faults - faults
 
-    def _innermost(self, lane: _Lane) -> Branch:
+    def _innermost(self, lane: Lane) -> Branch:
         """A worker's funcs hang under whatever the measuring thread is running."""
         for opened in lane.stack[-1:] or self._main.stack[-1:]:
             return opened.branch
         return self.root
 
-    def _cause(self, device: Device) -> tuple[_Lane, Branch, Func | None, list[Branch]]:
+    def _cause(self, device: Device) -> tuple[Lane, Branch, Func | None, list[Branch]]:
         """The thread, branch and func behind an event, and its callers that no tracker times."""
         self.saw(device)
         lane = self._lanes[get_ident()]
@@ -277,7 +273,7 @@ class Recorder:
         return lane, parent, parent.func, untracked
 
     def _bill(
-        self, lane: _Lane, slot: Branch | None, untracked: list[Branch], elapsed: int | None
+        self, lane: Lane, slot: Branch | None, untracked: list[Branch], elapsed: int | None
     ) -> Ticket | None:
         if elapsed is None:
             callers = [*lane.open.values(), *untracked]
@@ -285,15 +281,19 @@ class Recorder:
                 branch.untimed += 1
             return _Deferred(slot, callers, lane, get_ident())
         lane.unbilled -= elapsed
+        lane.on_device += elapsed
         if slot is not None:
             slot.nanoseconds += elapsed
+            if elapsed > self._faults.KEEP_NS:
+                slot.faults += self._faults.new(self.clock())
         for branch in untracked:
             branch.nanoseconds += elapsed
+            branch.on_device += elapsed
         return None
 
-    def _note_line(self, slot: Branch, size: int = 0) -> None:
-        frame = next(self._funcs.user_frames(sys._getframe()), None)
-        if frame is not None:
-            line = frame.f_code.co_filename, frame.f_lineno or 0
-            slot.lines[line] += 1
-            slot.line_bytes[line] += size
+
+def _note_line(slot: Branch, frame: FrameType | None, size: int = 0) -> None:
+    if frame is not None:
+        line = frame.f_code.co_filename, frame.f_lineno or 0
+        slot.lines[line] += 1
+        slot.line_bytes[line] += size

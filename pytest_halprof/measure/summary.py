@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from statistics import median
 
-from pytest_halprof.measure.call_tree import NOTHING, Branch, Line, Tally
+from pytest_halprof.measure.call_tree import UNOBSERVED, Branch, Line
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, func_spellings
 from pytest_halprof.model.results import Node, Site, Slot, SlotKey, slot_key
 from pytest_halprof.text import storable
@@ -16,18 +17,17 @@ def _series(
     branches: list[Branch], rounds: int
 ) -> tuple[tuple[float, ...] | None, tuple[int, ...] | None, tuple[int, ...]]:
     """Their seconds, counts and bytes, summed round by round."""
-    table = [[b.rounds.get(number, NOTHING) for b in branches] for number in range(rounds)]
-    times = _sums(table, lambda tally: tally.nanoseconds)
-    counts = _sums(table, lambda tally: tally.occurrences)
-    sizes = tuple(sum(tally.size for tally in row) for row in table)
+    times = _sums((branch.history.nanoseconds for branch in branches), rounds)
+    counts = _sums((branch.history.occurrences for branch in branches), rounds)
+    sizes = _sums((branch.history.size for branch in branches), rounds) or ()
     return times and tuple(time / 1e9 for time in times), counts, sizes
 
 
-def _sums(table: list[list[Tally]], read: Callable[[Tally], int | None]) -> tuple[int, ...] | None:
-    rows = [[read(tally) for tally in row] for row in table]
-    if any(None in row for row in rows):
+def _sums(columns: Iterable[Sequence[int]], rounds: int) -> tuple[int, ...] | None:
+    listed = list(columns)
+    if any(UNOBSERVED in column for column in listed):
         return None
-    return tuple(sum(filter(None, row)) for row in rows)
+    return tuple(map(sum, zip_longest([0] * rounds, *listed, fillvalue=0)))
 
 
 def summarize(
@@ -82,7 +82,7 @@ def _merge_paths(root: Branch) -> dict[_Path, list[Branch]]:
     while pending:
         path, branch = pending.pop()
         is_hot = branch.kind == "func" and branch.func is not None and branch.func.is_hot
-        if not is_hot and (branch.rounds or any(child.rounds for child in branch.descendants())):
+        if not is_hot and (branch.has_run or any(child.has_run for child in branch.descendants())):
             func = branch.func.id if branch.func else None
             path = (*path, slot_key(branch.kind, storable(branch.name), func))
             paths.setdefault(path, []).append(branch)
@@ -114,17 +114,21 @@ def _slot(
 ) -> Slot:
     times, counts, sizes = _series(branches, rounds)
     is_copy = kind in DIRECTIONS
+    on_device = _sums((branch.history.on_device for branch in branches), rounds)
+    faults = _sums((branch.history.faults for branch in branches), rounds) or ()
     return Slot(
         kind=kind,
         name=name,
         func=func,
         func_id=func_id or None,
         time_s=median(times) if times else None,
+        device_s=median(on_device) / 1e9 if kind == "func" and times and on_device else None,
         count=max(counts) if counts else None,
         min_count=min(counts) if counts else None,
         bytes=max(sizes) if is_copy else None,
         sites=tuple(_sites(kind, branches, display_path)) if display_path else (),
         samples_s=times or (),
+        page_faults=faults if times and any(faults) else (),
     )
 
 

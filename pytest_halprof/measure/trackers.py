@@ -1,10 +1,12 @@
 """Tells the recorder when a func starts and stops, without touching the user's functions."""
 
+import ctypes
 import dis
 import inspect
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache, partial
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
@@ -56,11 +58,12 @@ class ProfileTracker:
                 if func is not None and active:
                     leave(func)
 
+        vars(on_event)["tracked"] = tracked
         previous, other_threads = sys.getprofile(), threading.getprofile()
         restore = _restorer(previous)
         try:
             threading.setprofile(on_event)
-            sys.setprofile(on_event)
+            _profile_setter()(on_event)
             return call()
         finally:
             sys.setprofile(None)
@@ -70,6 +73,17 @@ class ProfileTracker:
 
     def close(self) -> None:
         pass
+
+
+@cache
+def _profile_setter() -> Callable[[Any], None]:
+    """`sys.setprofile`, behind a filter in C if that was compiled."""
+    try:
+        from pytest_halprof.measure._profile_filter import address
+    except ImportError:
+        return sys.setprofile
+    prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
+    return partial(prototype(("PyEval_SetProfile", ctypes.pythonapi)), address())
 
 
 def python_threads() -> list[threading.Thread]:

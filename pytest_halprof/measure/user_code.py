@@ -3,9 +3,10 @@
 import configparser
 import json
 import os
+import re
 import sysconfig
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -17,6 +18,8 @@ _NEVER = {"pytest_halprof", "pytest", "_pytest", "pluggy", "numpy"}
 _NEVER.update(spec.library for spec in BACKENDS)
 _STANDARD_LIBRARY = Path(os.path.realpath(sysconfig.get_path("stdlib")))
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+# Scripts, and the finders by which editable installs point at the source.
+_NO_PACKAGE = re.compile(r"\.\.|_.*editable")
 
 
 class UserCode:
@@ -59,10 +62,10 @@ def _is_project_file(filename: str, root: Path) -> bool:
     if not path.is_relative_to(root) or not (os.path.isabs(filename) or path.exists()):
         return False
     folders = [root / folder for folder in path.relative_to(root).parents[:-1]]
-    return not any(map(_is_environment, folders))
+    return not any(map(is_environment, folders))
 
 
-def _is_environment(folder: Path) -> bool:
+def is_environment(folder: Path) -> bool:
     markers = ("pyvenv.cfg", "conda-meta")
     return folder.name in _PACKAGE_FOLDERS or any((folder / name).exists() for name in markers)
 
@@ -70,23 +73,34 @@ def _is_environment(folder: Path) -> bool:
 @cache
 def _project_packages(root: Path) -> frozenset[str]:
     """The top-level packages of the root project, when it is installed outside its checkout."""
-    distributions = [d for d in metadata.distributions() if _was_installed_from(d, root)]
-    for name in _declared_names(root):
+    return installed_packages([root])
+
+
+def installed_packages(roots: Sequence[Path], within: Path | None = None) -> frozenset[str]:
+    """Of the projects in `roots`, and of any that was installed from a folder in `within`."""
+
+    def is_from_there(distribution: metadata.Distribution) -> bool:
+        url = _origin(distribution)
+        is_within = within is not None and url.startswith(f"{within.as_uri()}/")
+        is_folder = not url.endswith((".whl", ".tar.gz", ".zip"))
+        return url in (root.as_uri() for root in roots) or (is_within and is_folder)
+
+    distributions = list(filter(is_from_there, metadata.distributions()))
+    for name in (name for root in roots for name in _declared_names(root)):
         with suppress(metadata.PackageNotFoundError):
             distributions.append(metadata.distribution(name))
     return frozenset(
-        file.parts[0].removesuffix(".py")
+        file.parts[0].partition(".")[0]
         for distribution in distributions
         for file in distribution.files or ()
-        if file.suffix == ".py"
+        if file.suffix in (".py", ".so", ".pyd") and not _NO_PACKAGE.match(file.parts[0])
     )
 
 
-def _was_installed_from(distribution: metadata.Distribution, root: Path) -> bool:
+def _origin(distribution: metadata.Distribution) -> str:
     with suppress(ValueError, AttributeError):
-        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-        return bool(origin.get("url") == root.as_uri())
-    return False
+        return str(json.loads(distribution.read_text("direct_url.json") or "{}").get("url"))
+    return ""
 
 
 def _declared_names(root: Path) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind
 
@@ -14,6 +15,16 @@ RESULTS_FORMAT = 1
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Seconds = Annotated[float, Meta(ge=0, le=1e19)]
 Verdict = Literal["regressed", "improved", "unchanged", "inconclusive", "new", "gone"]
+Doubt = Literal[
+    "noise",
+    "borderline",
+    "noisy_baseline",
+    "slower_machine",
+    "faster_machine",
+    "page_faults",
+    "untimed",
+]
+Ratio = Annotated[float, Meta(ge=0, le=1e30)]
 SlotKey = tuple[Kind, str, str]
 
 
@@ -39,16 +50,22 @@ class Slot(Struct, frozen=True, kw_only=True):
     func: str | None = None
     func_id: str | None = None
     time_s: Seconds | None
+    device_s: Seconds | None = None
     count: Count | None
     min_count: Count | None = None
     bytes: Count | None
     time_verdict: Verdict | None = None
+    time_ratio: Ratio | None = None
+    reference_ratio: Ratio | None = None
+    doubt: Doubt | None = None
+    blamed: bool = False
     copies_verdict: Verdict | None = None
     baseline_time_s: Seconds | None = None
     baseline_count: Count | None = None
     baseline_bytes: Count | None = None
     sites: tuple[Site, ...] = ()
     samples_s: tuple[Seconds, ...] = ()
+    page_faults: tuple[Count, ...] = ()
 
     @property
     def key(self) -> SlotKey:
@@ -63,6 +80,15 @@ class Node(Struct, frozen=True, kw_only=True):
     samples_s: tuple[Seconds, ...] | None
     counts: tuple[Count, ...] | None
     bytes: tuple[Count, ...] | None
+
+
+class Reference(Struct, frozen=True):
+    """How long fixed work took around each round. What did not run has no values."""
+
+    host_s: tuple[Seconds, ...] = ()
+    kernel_s: tuple[Seconds, ...] = ()
+    copy_s: tuple[Seconds, ...] = ()
+    sync_s: tuple[Seconds, ...] = ()
 
 
 class BudgetResult(Struct, frozen=True, kw_only=True):
@@ -92,12 +118,18 @@ class Profile(Struct, frozen=True, kw_only=True):
     wall_s: Seconds | None
     synced_s: Seconds | None = None
     page_faults: Count | None = None
+    reference: Reference | None = None
+    wall_reference: Reference | None = None
+    sync_jitter_s: Seconds | None = None
+    other_load: Annotated[float, Meta(ge=0, le=1)] | None = None
     slots: tuple[Slot, ...]
     totals: tuple[Slot, ...]
     tree: tuple[Node, ...] = ()
     budgets: tuple[BudgetResult, ...] = ()
     baseline: Literal["none", "copies", "times"] = "none"
     baseline_versions: tuple[str, ...] = ()
+    tolerance: Ratio | None = None
+    machine_ratio: Ratio | None = None
     vanished: tuple[str, ...] = ()
     not_time_gated: str | None = None
     failures: tuple[str, ...] = ()
@@ -123,6 +155,11 @@ class Profile(Struct, frozen=True, kw_only=True):
             raise ValueError("passes do not add up to rounds")
         if any(len(slot.samples_s) not in (0, self.rounds) for slot in self.slots + self.totals):
             raise ValueError("a slot does not have one sample for each round")
+        if any(len(s.page_faults) not in (0, len(s.samples_s)) for s in self.slots + self.totals):
+            raise ValueError("a slot does not have page faults for each sample")
+        for reference in filter(None, (self.reference, self.wall_reference)):
+            if any(len(part) not in (0, self.rounds) or 0 in part for part in astuple(reference)):
+                raise ValueError("a reference does not have a time above 0 for each round")
 
 
 class Results(Struct, frozen=True):
@@ -143,6 +180,15 @@ def total(profile: Profile, kind: Kind) -> Slot | None:
 def is_gone(slot: Slot) -> bool:
     """Whether the slot is only in the baseline."""
     return "gone" in (slot.time_verdict, slot.copies_verdict)
+
+
+def slowdown_s(slot: Slot) -> float:
+    """How much of its time is more than the baseline's, with the machine in the same state."""
+    if slot.time_s is None or slot.baseline_time_s is None:
+        return 0
+    return slot.time_s - (
+        slot.time_s / slot.time_ratio if slot.time_ratio else slot.baseline_time_s
+    )
 
 
 def callers_above(profile: Profile, node: Node) -> Iterator[Slot]:

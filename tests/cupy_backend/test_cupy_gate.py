@@ -55,6 +55,17 @@ def test_the_readmes_example_and_its_output(scripted, pytestconfig):
     assert failure(scripted.check()) == output.strip()
 
 
+def test_the_reference_work_runs_outside_the_slots_and_the_pool():
+    pool, numbers = cp.get_default_memory_pool(), np.ones(2**20, np.uint8)
+    cp.asarray(numbers)
+    held = pool.total_bytes()
+    profile = measure(lambda: cp.asarray(numbers).get())
+    reference = profile.reference
+    assert [len(part) for part in (reference.kernel_s, reference.copy_s)] == [5, 5]
+    assert [(s.kind, s.count) for s in profile.slots[1:]] == [("to_device", 1), ("to_host", 1)]
+    assert (pool.total_bytes(), profile.warnings) == (held, ())
+
+
 def test_results_and_the_memory_pool_are_as_without_profiling():
     pool, peaks = cp.get_default_memory_pool(), []
 

@@ -26,9 +26,37 @@ def spend(milliseconds):
     CLOCK.now += round(milliseconds * 1e6)
 
 
+class ScriptedMachine:
+    """The reference work on the scripted clock. It, and `work`, take `slowness` times as long."""
+
+    def __init__(self):
+        self.slowness = 1
+        self.faults = 0
+
+    def is_held(self):
+        return False
+
+    def launch(self, steps):
+        work(0.01 + steps * 0.001)
+
+    def copy(self):
+        work(0.1)
+
+    def host_loop(self, steps):
+        work(steps * 0.001)
+
+
+MACHINE = ScriptedMachine()
+
+
+def work(milliseconds):
+    spend(milliseconds * MACHINE.slowness)
+
+
 def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **options):
     clock = CLOCK if scripted else time.perf_counter_ns
     workload = Workload(function, args, setup=setup)
+    options = {"with_reference": not scripted} | options
     with Measurement(workload, Plan(rounds, warmup), NOWHERE, clock=clock, **options) as running:
         return running.sample()
 

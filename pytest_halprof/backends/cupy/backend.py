@@ -1,15 +1,16 @@
 """Runs each CUDA launch and copy to completion, unless a graph is being captured, and times it."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
 from pytest_halprof.backends.cupy import tap
 from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
+from pytest_halprof.backends.cupy.probe import CuPyProbe
 from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import Copy, Device, Region, Sink, start_when_idle
+from pytest_halprof.backends.protocol import Copy, Device, Probe, Region, Sink, start_when_idle
 from pytest_halprof.errors import HookError
 from pytest_halprof.model.names import Direction
 
@@ -62,6 +63,10 @@ class CuPyBackend:
 
     def may_have_unseen_work(self) -> bool:
         return self._tap.thread_lookups() != self._thread.lookups
+
+    def probes(self, devices: Collection[Device]) -> list[Probe]:
+        numbers = [number for number in self._devices if _describe(number) in devices]
+        return [CuPyProbe(number, lambda: bool(self._tap.captures)) for number in numbers]
 
     def end_round(self) -> None:
         if self._tap.captures and self._devices:

@@ -1,20 +1,24 @@
 """Runs each OpenCL command to completion, where that is safe, and times it."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pyopencl as cl
 
-from pytest_halprof.backends.opencl.commands import COMMANDS, MAPPINGS, UNMAP
+from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH, MAPPINGS, UNMAP
 from pytest_halprof.backends.opencl.events import Events
 from pytest_halprof.backends.opencl.hooks import Hooks, Real
+from pytest_halprof.backends.opencl.probe import OpenCLProbe
 from pytest_halprof.backends.opencl.queues import Queues
-from pytest_halprof.backends.protocol import Sink, start_when_idle
+from pytest_halprof.backends.protocol import Device, Launch, Probe, Sink, start_when_idle
 from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+# `program.kernel(...)` makes a new kernel object every time.
+_MOST_REMEMBERED = 32
 
 
 class OpenCLBackend:
@@ -22,6 +26,7 @@ class OpenCLBackend:
         self._sink = sink
         self._events = Events(sink)
         self._queues = Queues()
+        self._launches: list[Launch] = []
         self._hooks: Hooks | None = None
         self._synced = False
 
@@ -44,6 +49,7 @@ class OpenCLBackend:
     def detach(self) -> None:
         hooks, self._hooks = self._hooks, None
         self._synced = False
+        self._launches.clear()
         if hooks is not None:
             hooks.revert()
             hooks.release_aliases()
@@ -51,6 +57,7 @@ class OpenCLBackend:
 
     def set_synced(self, synced: bool) -> None:
         self._synced = synced
+        self._launches.clear()
         if self._hooks is not None:
             self._hooks.apply(everything=synced or not self._queues.predictable)
 
@@ -60,8 +67,18 @@ class OpenCLBackend:
     def may_have_unseen_work(self) -> bool:
         return False
 
+    def probes(self, devices: Collection[Device]) -> list[Probe]:
+        queues = self._queues
+        return [OpenCLProbe(*queues.homes[d], queues.held) for d in devices if d in queues.homes]
+
     def end_round(self) -> None:
+        self._launches.clear()
         self._queues.end_round()
+
+    def relauncher(self, otherwise: Real) -> Real:
+        return self._sink.relauncher(
+            self._launches, COMMANDS[LAUNCH].parameters.index("wait_for"), otherwise
+        )
 
     def enqueue(self, name: str, real: Real, args: Args, kwargs: Kwargs) -> Any:
         return self._run(name, COMMANDS[name].parameters, real, args, kwargs)
@@ -115,11 +132,15 @@ class OpenCLBackend:
                 args = (*(given[key] for key in parameters[: len(args)]), *args[len(parameters) :])
                 kwargs = {key: given[key] for key in kwargs}
             queue = queues.admit(user_queue, wait_for)
+            if not queues.is_simple():
+                self._launches.clear()
             if self._synced and not queues.held():
                 start = start_when_idle(self._sink, self.drain)
                 result = real(*args, **kwargs)
                 queue.handle.finish()
                 self._events.command(name, given, result, queue.device, sink.clock() - start)
+                if name == LAUNCH and queues.is_simple():
+                    self._remember(user_queue, given["kernel"], real, queue.handle.finish)
                 return result
         # This may block until another thread opens a gate, so it must not hold the turn.
         result = real(*args, **kwargs)
@@ -130,6 +151,11 @@ class OpenCLBackend:
                     queues.defer(result[1] if isinstance(result, tuple) else result, ticket)
         return result
 
+    def _remember(self, queue: object, kernel: cl.Kernel, real: Real, finish: Real) -> None:
+        if not any(known.kernel is kernel and known.queue is queue for known in self._launches):
+            self._launches.append(Launch(queue, kernel, kernel.function_name, real, finish))
+            del self._launches[:-_MOST_REMEMBERED]
+
     def _create(self, real: Real, args: Args, kwargs: Kwargs, hostbuf: object) -> None:
         if hostbuf is None or not self._synced:
             real(*args, **kwargs)
@@ -138,5 +164,6 @@ class OpenCLBackend:
             start = start_when_idle(self._sink, self.drain)
             real(*args, **kwargs)
             elapsed = self._sink.clock() - start
-            device = self._queues.device(args[0].context.devices[0])
+            context = args[0].context
+            device = self._queues.device(context, context.devices[0])
             self._events.creation(args[0], hostbuf, device, elapsed)

@@ -2,12 +2,14 @@
 
 import re
 import sys
+import weakref
 from collections.abc import Callable
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, cast
 
 import pyopencl as cl
 
-from pytest_halprof.backends.opencl.commands import COMMANDS, ESSENTIAL
+from pytest_halprof.backends.opencl.commands import COMMANDS, ESSENTIAL, LAUNCH
 from pytest_halprof.backends.patching import FastConstructor, Place, attribute, places_holding
 from pytest_halprof.errors import HookError
 
@@ -26,6 +28,8 @@ _METHODS = {
 
 class Observer(Protocol):
     """Also has a method for each key of `_METHODS`, which takes the real one and its arguments."""
+
+    def relauncher(self, otherwise: Real) -> Real: ...
 
     def enqueue(
         self, name: str, real: Real, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -47,6 +51,19 @@ class _FunctionHook:
         if observer is None:
             return self.real(*args, **kwargs)
         return observer.enqueue(self.name, self.real, args, kwargs)
+
+
+def _launch_hook(observer: Observer, real: Real) -> _FunctionHook:
+    """Each frame on the way to the clock is billed to the user, so the relauncher comes first."""
+
+    class LaunchHook(_FunctionHook):
+        __slots__ = ("__weakref__",)
+
+    hook = LaunchHook(LAUNCH, real)
+    # Weak, because `Hooks` counts the references to the hook and to the real function.
+    general = partial(_FunctionHook.__call__, cast(_FunctionHook, weakref.proxy(hook)))
+    setattr(LaunchHook, "__call__", staticmethod(observer.relauncher(general)))  # noqa: B010
+    return hook
 
 
 def _method_hook(role: str, real: Real) -> Real:
@@ -71,6 +88,7 @@ class Hooks:
             for name in COMMANDS
             if hasattr(cl._cl, name)
         }
+        self._functions[LAUNCH] = _launch_hook(observer, self._functions[LAUNCH].real)
         self._function_places = [
             (attribute(module, name), hook)
             for name, hook in self._functions.items()

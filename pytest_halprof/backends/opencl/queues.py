@@ -31,6 +31,7 @@ class Queues:
     def __init__(self) -> None:
         self._queues: dict[int, Queue] = {}
         self._devices: dict[int, Device] = {}
+        self.homes: dict[Device, tuple[cl.Context, cl.Device]] = {}
         self._gates: list[cl.Event] = []
         self._deferred: list[tuple[cl.Event, Ticket]] = []
         self._rounds = 0
@@ -47,6 +48,10 @@ class Queues:
             if isinstance(event, cl.Event) and event.command_execution_status > _COMPLETE:
                 self._admit_unfinished(event)
         return self._queues.get(queue.int_ptr) or self._adopt(queue)
+
+    def is_simple(self) -> bool:
+        """Whether waiting for the one queue is all that `drain` would do."""
+        return len(self._queues) == 1 and not self._gates
 
     def held(self) -> bool:
         if self._gates:
@@ -84,13 +89,14 @@ class Queues:
                 del self._queues[pointer]
                 self.needs_watching = True
 
-    def device(self, device: cl.Device) -> Device:
+    def device(self, context: cl.Context, device: cl.Device) -> Device:
         if device.int_ptr not in self._devices:
             versions = (
                 f"pyopencl {cl.VERSION_TEXT}",
                 f"{device.platform.name.strip()} {device.driver_version.strip()}",
             )
             self._devices[device.int_ptr] = Device("opencl", device.name.strip(), versions)
+            self.homes[self._devices[device.int_ptr]] = context, device
         return self._devices[device.int_ptr]
 
     def _admit_unfinished(self, event: cl.Event) -> None:
@@ -110,7 +116,8 @@ class Queues:
             self.needs_watching = True
         elif not self.held():
             self._finish_earlier_work(handle)
-        queue = self._queues[handle.int_ptr] = Queue(handle, self.device(handle.device))
+        queue = Queue(handle, self.device(handle.context, handle.device))
+        self._queues[handle.int_ptr] = queue
         return queue
 
     def _finish_earlier_work(self, queue: cl.CommandQueue) -> None:

@@ -59,7 +59,8 @@ class Runtime:
         this_thread.device = device
 
     def getDeviceProperties(self, device):
-        return {"name": DEVICE_NAME.encode(), "warpSize": 32, "maxThreadsPerBlock": 1024}
+        sizes = {"warpSize": 32, "maxThreadsPerBlock": 1024, "multiProcessorCount": 1}
+        return {"name": DEVICE_NAME.encode(), **sizes}
 
     def deviceGetAttribute(self, attribute, device):
         return _ATTRIBUTES.get(attribute, 0)

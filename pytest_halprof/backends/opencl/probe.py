@@ -1,0 +1,53 @@
+"""Runs the reference work in the user's context, on a queue of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import pyopencl as cl
+
+from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH
+from pytest_halprof.backends.reference_kernel import BODY, COPY_BYTES, KERNEL_BYTES, work_items
+
+_SOURCE = f"""
+__kernel void halprof_reference(__global const float *in, __global float *out, int steps) {{
+    int i = get_global_id(0), n = get_global_size(0);{BODY}}}
+"""
+# Taken now, so that neither our hooks nor the user's mocks see our calls. All of them, and in
+# tuples, because `Hooks` compares their reference counts and would reach into a dict.
+_NATIVE = tuple((name, getattr(cl._cl, name, None)) for name in COMMANDS)
+_binaries: dict[int, bytes] = {}
+
+
+class OpenCLProbe:
+    def __init__(self, context: cl.Context, device: cl.Device, is_held: Callable[[], bool]) -> None:
+        self.is_held = is_held
+        self._queue = cl.CommandQueue(context, device)
+        self._items = (work_items(device.max_compute_units),)
+        self._host = numpy.ones(COPY_BYTES // 4, numpy.float32)
+        sizes = COPY_BYTES, KERNEL_BYTES
+        self._buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, size) for size in sizes]
+        self._kernel = cl.Kernel(_program(context, device), "halprof_reference")
+        for index, buffer in enumerate(self._buffers):
+            self._kernel.set_arg(index, buffer)
+
+    def launch(self, steps: int) -> None:
+        self._kernel.set_arg(2, numpy.int32(steps))
+        _native(LAUNCH)(self._queue, self._kernel, self._items, None)
+        self._queue.finish()
+
+    def copy(self) -> None:
+        _native("_enqueue_write_buffer")(self._queue, self._buffers[0], self._host)
+        _native("_enqueue_read_buffer")(self._queue, self._buffers[0], self._host)
+
+
+def _native(name: str) -> Any:
+    return next(function for known, function in _NATIVE if known == name)
+
+
+def _program(context: cl.Context, device: cl.Device) -> Any:
+    """Always from a binary: that is many times quicker, and may run at another speed."""
+    if device.int_ptr not in _binaries:
+        built = cl.Program(context, _SOURCE).build(devices=[device])
+        _binaries[device.int_ptr] = built.binaries[built.devices.index(device)]
+    return cl.Program(context, [device], [_binaries[device.int_ptr]]).build(devices=[device])

@@ -1,0 +1,112 @@
+"""The C helpers only make things cheaper: a profile is the same with them and without."""
+
+import gc
+import sys
+import threading
+
+import pyopencl as cl
+import pytest
+
+from profiling import funcs, measure, paths, slot, spend
+from pytest_halprof.measure import recorder, trackers
+
+
+@pytest.fixture(params=[True, False], ids=["compiled", "not compiled"])
+def is_compiled(request, monkeypatch):
+    if not request.param:
+        for name in ("_relaunch", "_profile_filter"):
+            monkeypatch.setitem(sys.modules, f"pytest_halprof.measure.{name}", None)
+    trackers._profile_setter.cache_clear()
+    yield request.param
+    trackers._profile_setter.cache_clear()
+
+
+@pytest.fixture
+def launch_cost(monkeypatch):
+    """Each launch takes a scripted 10 us."""
+    real = cl._cl.enqueue_nd_range_kernel
+
+    def launch(*args, **options):
+        spend(0.01)
+        return real(*args, **options)
+
+    monkeypatch.setattr(cl._cl, "enqueue_nd_range_kernel", launch)
+
+
+def test_repeated_launches_are_billed_to_their_own_funcs(
+    device, is_compiled, launch_cost, monkeypatch
+):
+    general, calls = recorder.Recorder.kernel, []
+    monkeypatch.setattr(recorder.Recorder, "kernel", lambda *a: calls.append(1) or general(*a))
+
+    def step():
+        spend(1)
+        device.fast()
+
+    def pipeline():
+        for _ in range(10):
+            step()
+            device.fast()
+            device.fast()
+
+    profile = measure(pipeline, scripted=True, rounds=2, warmup=0)
+    assert funcs(profile) == {"pipeline": (1, 10.3), "step": (10, 10.1)}
+    kernels = {s.func: (s.count, s.time_s) for s in profile.slots if s.kind == "kernel"}
+    assert kernels == {"step": (10, 0.0001), "pipeline": (20, 0.0002)}
+    assert paths(profile) == ["pipeline", "pipeline/step", "pipeline/step/bump", "pipeline/bump"]
+    assert (sum(calls) <= 6) == is_compiled
+
+
+def test_a_repeated_launch_that_raises_leaves_the_turn_free(device, queue, is_compiled):
+    def pipeline():
+        device.fast()
+        device.fast()
+        with pytest.raises(cl.LogicError, match="INVALID_WORK"):
+            device.bump(queue, (3,), (2,), device.state)
+        worker = threading.Thread(target=device.fast, daemon=True)
+        worker.start()
+        worker.join(60)
+        device.fast()
+
+    assert slot(measure(pipeline), "kernel", "bump").count == 4
+
+
+def test_a_repeated_launch_behind_a_gate_is_not_waited_for(device, is_compiled):
+    def pipeline():
+        device.fast()
+        device.fast()
+        gate = cl.UserEvent(device.context)
+        device.fast(wait_for=[gate])
+        device.fast()
+        gate.set_status(cl.command_execution_status.COMPLETE)
+
+    assert slot(measure(pipeline), "kernel", "bump").count == 4
+
+
+def test_a_hook_that_was_kept_is_idle_afterwards_and_works_in_the_next_measurement(
+    device, is_compiled
+):
+    kept = []
+    measure(lambda: kept.append((cl.enqueue_nd_range_kernel,)) or device.fast(), rounds=1, warmup=0)
+
+    def launch_twice():
+        for _ in range(2):
+            kept[0][0](device.queue, device.bump, (1,), None).wait()
+
+    launch_twice()
+    assert slot(measure(launch_twice), "kernel", "bump").count == 2
+
+
+def test_repeated_launches_leak_nothing(device):
+    def pipeline():
+        for _ in range(2000):
+            device.fast()
+
+    measure(pipeline, rounds=1, warmup=0)
+    gc.collect()
+    before = sys.getrefcount(device.bump), sys.getallocatedblocks()
+    measure(pipeline, rounds=3, warmup=0)
+    gc.collect()
+    after = sys.getrefcount(device.bump), sys.getallocatedblocks()
+    assert after[0] == before[0]
+    assert after[1] < before[1] + 1000
