@@ -7,10 +7,11 @@ from functools import partial
 import pytest
 
 import pytest_halprof
-from profiling import CLOCK
+from profiling import CLOCK, MACHINE, spend
 from projects import Project
+from pytest_halprof.gate import stopping
 from pytest_halprof.integration import profiler
-from pytest_halprof.measure import measurement
+from pytest_halprof.measure import hooked, lanes, machine, measurement, yardstick
 
 collect_ignore = [] if sys.platform == "linux" else ["cupy_backend"]
 
@@ -50,8 +51,36 @@ def project(pytester):
 
 
 @pytest.fixture
-def scripted(project, monkeypatch):
+def scripted_machine(monkeypatch):
+    """A machine that is idle, has no page faults, and is as fast as the test says."""
+    MACHINE.__init__()
+    monkeypatch.setattr(hooked.HookedBackends, "probes", lambda _, used: [MACHINE] * len(used))
+    monkeypatch.setattr(yardstick, "host_loop", MACHINE.host_loop)
+    monkeypatch.setattr(machine.LoadMeter, "share", lambda _: 0.0)
+    for module in (lanes, measurement):
+        monkeypatch.setattr(module, "page_faults", lambda: MACHINE.faults)
+    return MACHINE
+
+
+@pytest.fixture
+def scripted(project, scripted_machine, monkeypatch):
     """A user's project in which time passes only through `spend`."""
     monkeypatch.setattr(profiler, "Measurement", partial(profiler.Measurement, clock=CLOCK))
-    monkeypatch.setattr(measurement, "page_faults", int)
+    # A call that takes no scripted time would run up to this limit.
+    monkeypatch.setattr(stopping, "_MOST_ROUNDS", 200)
     return project
+
+
+@pytest.fixture
+def copy_cost(monkeypatch):
+    """Makes downloads take this many scripted milliseconds per byte."""
+    import pyopencl as cl
+
+    cost, real = [0.001], cl._cl._enqueue_read_buffer
+
+    def read(queue, memory, hostbuf, **options):
+        spend(cost[0] * hostbuf.nbytes)
+        return real(queue, memory, hostbuf, **options)
+
+    monkeypatch.setattr(cl._cl, "_enqueue_read_buffer", read)
+    return cost

@@ -19,6 +19,7 @@ from pytest_halprof.model.names import DIRECTIONS, TOTAL
 
 DATA = Path(__file__).parent / "data"
 BASELINE, RESULTS = DATA / "baseline-format-1.json", DATA / "results-format-1.json"
+WITH_REFERENCE = DATA / "baseline-format-2.json"
 
 
 def assert_holds(whole, part):
@@ -38,6 +39,25 @@ def test_format_1_opens_whole():
     assert_holds(entries, json.loads(BASELINE.read_text())["baselines"])
     tests = msgspec.to_builtins(read_results(RESULTS).tests)
     assert_holds(tests, json.loads(RESULTS.read_text())["tests"])
+
+
+def test_format_2_opens_whole():
+    entries = msgspec.to_builtins(read_baseline(WITH_REFERENCE))
+    assert_holds(entries, json.loads(WITH_REFERENCE.read_text())["baselines"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"percent": [', '"percent": [100, ', "one value for each sample"),
+        ('"percent": [', '"percent": [0, ', ">= 1"),
+        ('"samples_ns": [', '"samples_ns": [1, ', "one value for each sample"),
+    ],
+)
+def test_a_reference_that_does_not_fit_its_samples(tmp_path, old, new, cause):
+    (tmp_path / "edited").write_text(WITH_REFERENCE.read_text().replace(old, new, 1))
+    with pytest.raises(HalprofError, match=cause):
+        read_baseline(tmp_path / "edited")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +87,7 @@ DAMAGE = {
         '"count": 1', '"count": "1"', 1
     ),
     "Expected `int` >= 0": lambda text: text.replace('"count": 1', '"count": -1', 1),
-    "has format 99": lambda text: text.replace('"format": 1', '"format": 99, "future": 1'),
+    "has format 99": lambda text: text.replace('"format": 2', '"format": 99, "future": 1'),
     'no "format" number': lambda text: "[]",
     "unknown field `mine`": lambda text: text.replace('"test"', '"mine": 1, "test"'),
     "'count' appears twice": lambda text: text.replace('"count"', '"count": 9, "count"', 1),

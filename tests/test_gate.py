@@ -1,15 +1,12 @@
 """A baseline is recorded, the code changes, and the gate decides."""
 
-import itertools
 import shlex
 
 import pyopencl as cl
 import pytest
 
-from profiling import spend
 from projects import failure, passes
 from pytest_halprof.cli.main import main
-from pytest_halprof.measure import measurement
 
 
 @pytest.fixture
@@ -80,19 +77,6 @@ def test_refactoring_is_no_regression(recorded, edits):
         source = source.replace(old, new)
     path.write_text(source)
     passes(recorded.check("--halprof-strict"))
-
-
-@pytest.fixture
-def copy_cost(monkeypatch):
-    """Makes downloads take this many scripted milliseconds per byte."""
-    cost, real = [0.001], cl._cl._enqueue_read_buffer
-
-    def read(queue, memory, hostbuf, **options):
-        spend(cost[0] * hostbuf.nbytes)
-        return real(queue, memory, hostbuf, **options)
-
-    monkeypatch.setattr(cl._cl, "_enqueue_read_buffer", read)
-    return cost
 
 
 TWO_BUFFERS = """
@@ -181,22 +165,6 @@ def test_a_slowdown_that_a_second_measurement_does_not_show_is_inconclusive(reco
     recorded.pipeline(**FLAKY)
     assert "1 with inconclusive times" in passes(recorded.check())
     assert verdicts(recorded, "time_verdict")["func", "stage", "stage"] == "inconclusive"
-
-
-def test_page_faults_excuse_only_a_copy_and_only_its_own_pages(scripted, monkeypatch, copy_cost):
-    pages, faults = 100, itertools.count(step=10**6).__next__
-    copy_cost[0] = 0.001 / 4096
-    scripted.pipeline(length=pages * 1024)
-    scripted.update()
-    copy_cost[0] *= 5
-    assert "data to host in pipeline is slower" in failure(scripted.check())
-    monkeypatch.setattr(measurement, "page_faults", faults)
-    assert "page faults differ" in passes(scripted.check())
-    scripted.pipeline(length=pages * 1024, stage_ms=20)
-    copy_cost[0] *= 2
-    text = failure(scripted.check())
-    assert "data to host in pipeline is slower" in text
-    assert "func stage is slower" in text
 
 
 @pytest.mark.parametrize("rest_ms", [0, 10])

@@ -4,7 +4,22 @@ from statistics import median
 import pytest
 from scipy.stats import binom
 
-from pytest_halprof.gate.statistics import median_interval, thin, time_verdict
+from pytest_halprof.gate.rounds import Rounds, thin
+from pytest_halprof.gate.statistics import Rule, judge_times, median_interval
+
+KERNEL = {"kernel": 1}
+
+
+def judged(before, now, passes=(), floor=0, slots=1):
+    sides = (side if isinstance(side, Rounds) else Rounds(side) for side in (before, now))
+    verdict, doubt, *_ = judge_times(*sides, passes, Rule(0.2, floor, KERNEL, slots))
+    return doubt or verdict
+
+
+def rounds(*states):
+    """Ten rounds for each pair of a time and the reference's time."""
+    times, levels = zip(*(state for state in states for _ in range(10)), strict=True)
+    return Rounds(times, reference={"kernel": levels})
 
 
 @pytest.mark.parametrize("count", [7, 10, 11, 30, 31, 200, 5000])
@@ -19,41 +34,87 @@ def test_few_samples_give_their_extremes():
 
 
 @pytest.mark.parametrize(
-    ("now", "passes", "verdict"),
+    ("now", "passes", "finding"),
     [
-        ([12.4] * 10, [10], "unchanged"),
-        ([12.6] * 10, [10], "regressed"),
-        ([8.0] * 10, [10], "unchanged"),
-        ([7.8] * 10, [10], "improved"),
-        ([10, 20] * 5, [10], "inconclusive"),
+        ([11.9] * 10, [10], "unchanged"),
+        ([12.1] * 10, [10], "regressed"),
+        ([8.4] * 10, [10], "unchanged"),
+        ([8.2] * 10, [10], "improved"),
+        ([10, 20] * 5, [10], "noise"),
+        ([11.9, 12.1] * 5, [10], "borderline"),
         ([10] * 28 + [500, 900], [30], "unchanged"),
         ([20] * 60, [30, 30], "regressed"),
-        ([20] * 60 + [10] * 7, [60, 7], "inconclusive"),
-        ([5] * 60 + [10] * 7, [60, 7], "inconclusive"),
+        ([20] * 60 + [10] * 7, [60, 7], "noise"),
+        ([5] * 60 + [10] * 7, [60, 7], "noise"),
     ],
 )
-def test_verdicts(now, passes, verdict):
-    assert time_verdict([10] * 10, now, passes, tolerance=0.2, floor=0.5) == verdict
+def test_verdicts(now, passes, finding):
+    assert judged([10] * 10, now, passes) == finding
 
 
-def test_doubt_makes_a_regression_inconclusive_but_never_unchanged():
-    verdicts = [time_verdict([10] * 5, [20] * 5, [5], 0.2, 0, doubt) for doubt in (-99, 7, 9, 99)]
-    assert verdicts == ["regressed", "regressed", "inconclusive", "inconclusive"]
+@pytest.mark.parametrize(("now", "finding"), [(14.9, "unchanged"), (15.1, "regressed")])
+def test_a_slowdown_must_also_pass_the_floor(now, finding):
+    assert judged([10] * 10, [now] * 10, floor=5) == finding
+
+
+def test_more_slots_need_more_evidence_each():
+    now = [10] * 4 + [20] * 16
+    assert [judged([10] * 10, now, slots=slots) for slots in (1, 20)] == ["regressed", "noise"]
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "finding"),
+    [
+        ([(10, 1)], [(20, 2)], "slower_machine"),
+        ([(10, 1)], [(10, 2)], "unchanged"),
+        ([(10, 1)], [(25, 2)], "regressed"),
+        ([(20, 2)], [(10, 1)], "unchanged"),
+        ([(20, 2)], [(15, 1)], "faster_machine"),
+        ([(20, 2)], [(25, 1)], "regressed"),
+        # One state in common settles it, whether or not the slot feels the machine's speed.
+        ([(10, 1), (20, 2), (20, 2)], [(15, 1)], "regressed"),
+        ([(20, 1), (20, 2), (20, 2)], [(20, 1)], "unchanged"),
+        ([(10, 1)], [(20, 2), (20, 2), (10, 1)], "unchanged"),
+        ([(10, 1)], [(15, 2), (15, 2), (15, 1)], "regressed"),
+    ],
+)
+def test_the_machines_speed_is_allowed_for(before, now, finding):
+    assert judged(rounds(*before), rounds(*now)) == finding
+
+
+def test_a_faster_device_does_not_cancel_the_allowance_for_a_slower_host():
+    before = Rounds([10] * 10, reference={"host": [1] * 10, "kernel": [2] * 10})
+    now = Rounds([15] * 10, reference={"host": [2] * 10, "kernel": [1] * 10})
+    rule = Rule(0.2, shares={"host": 0.5, "kernel": 0.5})
+    assert judge_times(before, now, (), rule).doubt == "slower_machine"
+
+
+def test_rounds_with_chance_page_faults_are_left_out():
+    mixed = Rounds([0.001, 0.004] * 10, faults=[0, 1000] * 10)
+    assert judged([0.001] * 10, mixed) == "unchanged"
+    assert judged(mixed, [0.0015] * 10) == "regressed"
 
 
 def test_a_noisy_baseline_is_not_taken_for_unchanged():
-    assert time_verdict([5, 10, 10, 40, 40], [30] * 5, [5], 0.2, 0) == "inconclusive"
+    assert judged([5, 10, 10, 40, 40], [30] * 5) == "noisy_baseline"
 
 
 def test_one_hiccup_in_a_short_baseline_does_not_blind_the_gate():
-    assert time_verdict([10, 10, 10, 10, 90], [30] * 5, [5], 0.2, 0) == "regressed"
+    assert judged([10, 10, 10, 10, 90], [30] * 5) == "regressed"
 
 
 def test_thinning_keeps_the_median_and_widens_the_interval():
     generator = random.Random(0)
     samples = [generator.lognormvariate(0, 0.5) for _ in range(201)]
-    whole, thinned = median_interval(samples), median_interval(thin(samples))
-    assert len(thin(samples)) == 31
+    kept = thin(Rounds(samples), {}, 31).times
+    whole, thinned = median_interval(samples), median_interval(kept)
+    assert len(kept) == 31
     assert (
         thinned.low <= whole.low <= thinned.median == median(samples) <= whole.high <= thinned.high
     )
+
+
+def test_thinning_keeps_enough_of_a_rare_state_to_compare_with():
+    kept = thin(rounds((10, 1), *[(20, 2)] * 15), KERNEL, 31)
+    assert median(kept.times) == 20
+    assert judged(kept, rounds((15, 1))) == "regressed"

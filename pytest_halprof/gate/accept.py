@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from pytest_halprof.gate.matching import entry_for, vanished_backends
-from pytest_halprof.gate.statistics import thin
+from pytest_halprof.gate.slot_rounds import SlotRounds
 from pytest_halprof.gate.store import Store
-from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredCopy, StoredTime
+from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredCopy
 from pytest_halprof.model.names import DIRECTIONS, split_test_id
 from pytest_halprof.model.results import Profile, Slot, is_gone, is_single_call
+
+_STORED_ROUNDS, _ROUNDS_IN_MEMORY = 31, 400
 
 
 def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> list[Edit]:
@@ -33,12 +35,35 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
     return store.edit(list(by_module), editor)
 
 
-def accept(profile: Profile, entries: Sequence[Entry], with_times: bool = True) -> Entry:
+def as_baseline(profile: Profile) -> Entry:
+    """For a comparison on the spot, which need not be sparing with rounds."""
+    return accept(profile, (), most_rounds=_ROUNDS_IN_MEMORY)
+
+
+def is_recorded_afresh(profile: Profile, slot: Slot) -> bool:
+    """Whether an update stores this time. Keeping the rest lets creep add up until it is caught."""
+    if not slot.samples_s or slot.time_verdict is None:
+        return False
+    if slot.time_verdict == "inconclusive":
+        # These times are steady. It is the stored ones that are not, or are of other software.
+        is_upgraded = profile.versions != profile.baseline_versions
+        has_new_speed = slot.doubt in ("slower_machine", "faster_machine")
+        return slot.doubt == "noisy_baseline" or (has_new_speed and is_upgraded)
+    gains_reference = bool(profile.wall_reference and profile.wall_s) and not profile.machine_ratio
+    return slot.time_verdict != "unchanged" or gains_reference
+
+
+def accept(
+    profile: Profile,
+    entries: Sequence[Entry],
+    with_times: bool = True,
+    most_rounds: int = _STORED_ROUNDS,
+) -> Entry:
     """The entry that this profile should have. It equals the old one if nothing changed."""
     old = entry_for(profile, entries)
     machines = {times.machine: times for times in old.machines} if old else {}
     if with_times and not is_single_call(profile):
-        machines[profile.machine] = _times(profile, machines.get(profile.machine))
+        machines[profile.machine] = _times(profile, machines.get(profile.machine), most_rounds)
     without = {*vanished_backends(profile, entries), *(old.accepted_without if old else ())}
     copies = sorted(_copies(profile), key=lambda copy: copy.key)
     return Entry(
@@ -77,27 +102,14 @@ def _copies(profile: Profile) -> Iterator[StoredCopy]:
                 )
 
 
-def _times(profile: Profile, old: MachineTimes | None) -> MachineTimes:
+def _times(profile: Profile, old: MachineTimes | None, most_rounds: int) -> MachineTimes:
     stored = {time.key: time for time in old.times} if old else {}
-    times = []
+    rounds, times = SlotRounds(profile), []
     for slot in sorted(_measured(profile), key=lambda slot: slot.key):
-        # Keeping what is unchanged lets slow creep add up until it is caught.
-        if slot.key in stored and slot.time_verdict not in ("regressed", "improved", "new"):
+        if slot.key in stored and not is_recorded_afresh(profile, slot):
             times.append(stored[slot.key])
         elif slot.samples_s:
-            times.append(_stored_time(slot, profile.page_faults))
+            times.append(rounds.to_store(slot, most_rounds))
     if old and set(old.times) == set(times):
         return old
     return MachineTimes(machine=profile.machine, versions=profile.versions, times=tuple(times))
-
-
-def _stored_time(slot: Slot, page_faults: int | None) -> StoredTime:
-    return StoredTime(
-        kind=slot.kind,
-        name=slot.name,
-        func_id=slot.func_id,
-        count=slot.count,
-        bytes=slot.bytes,
-        page_faults=page_faults or None,
-        samples_ns=tuple(round(sample * 1e9) for sample in thin(slot.samples_s)),
-    )

@@ -50,7 +50,8 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetResult]:
 def _time_outcome(
     samples: Sequence[float], passes: Sequence[int], limit: float
 ) -> Literal["passed", "exceeded", "inconclusive"]:
-    if all(median_interval(part).low > limit for part in by_pass(samples, passes)):
+    is_always_over = all(median(part) > limit for part in by_pass(samples, passes))
+    if is_always_over and median_interval(samples).low > limit:
         return "exceeded"
     return "passed" if median(samples) <= limit else "inconclusive"
 

@@ -5,6 +5,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from pytest_halprof.gate.blame import with_blame
+from pytest_halprof.gate.cautions import without_cautions
 from pytest_halprof.gate.matching import entry_for, entry_with_fewer_backends, vanished_backends
 from pytest_halprof.gate.time_judge import TimeJudge
 from pytest_halprof.model.baseline import Entry, StoredCopy, StoredTime
@@ -34,28 +36,30 @@ def compare(
         slot = copies.judge(slot) if slot.kind in DIRECTIONS else slot
         return times.judge(slot) if with_times else slot
 
-    return replace(
+    compared = replace(
         profile,
         slots=(*map(judged, profile.slots), *_gone(profile, copies.stored, times.stored)),
         totals=tuple(map(judged, profile.totals)),
         baseline="times" if machine else "copies" if entry else "none",
         baseline_versions=machine.versions if machine else (),
+        tolerance=tolerance,
+        machine_ratio=times.machine_ratio(),
         vanished=vanished_backends(profile, entries),
         warnings=(
             *profile.warnings,
-            *times.warnings,
             *(f"It runs without {name}, which an update has accepted." for name in without),
         ),
     )
+    return with_blame(compared)
 
 
 def without_verdicts(profile: Profile) -> Profile:
     """A profile from a results file as it was measured, ready for another comparison."""
-    blank = dict.fromkeys(
-        ("time_verdict", "copies_verdict", "baseline_time_s", "baseline_count", "baseline_bytes")
-    )
+    verdicts = "time_verdict", "time_ratio", "reference_ratio", "doubt", "copies_verdict"
+    figures = "baseline_time_s", "baseline_count", "baseline_bytes"
+    blank = {**dict.fromkeys(verdicts + figures), "blamed": False}
     return replace(
-        profile,
+        without_cautions(profile),
         slots=tuple(replace(slot, **blank) for slot in profile.slots if not is_gone(slot)),
         totals=tuple(replace(slot, **blank) for slot in profile.totals),
     )

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pytest_halprof.errors import UsageError, suggest
+from pytest_halprof.gate.cautions import cautions
 from pytest_halprof.model.checks import ALWAYS, DEFAULT, OPTIONAL, OWN, TIME_CHECK, budget_check
 from pytest_halprof.model.results import Profile, is_single_call
-
-# A busy neighbour can slow a machine for a second or two, which is longer than one pass.
-_MOST_PASSES = 6
-_CONFIRM_FOR_S = 3.0
 
 
 def parse_fail_on(text: str, what: str) -> frozenset[str]:
@@ -31,6 +28,8 @@ class Policy:
     fail_on: frozenset[str] = frozenset(DEFAULT)
     updating: bool = False
     copies_only: bool = False
+    least_seconds: float = 0
+    """To measure for, where the test does not say."""
 
     def decide(self, profile: Profile) -> Profile:
         """Fill in what fails the test, and whether its times were gated."""
@@ -43,22 +42,8 @@ class Policy:
             failures=failures,
             test_passed=profile.test_passed and not set(failures) & set(OWN),
             not_time_gated=self._why_not_time_gated(profile),
+            warnings=(*profile.warnings, *cautions(profile, self.updating)),
         )
-
-    def needs_confirming(self, profile: Profile) -> bool:
-        """Whether to measure again before a time fails the test or replaces a stored one."""
-        seconds = profile.rounds * ((profile.wall_s or 0) + (profile.synced_s or 0))
-        passes = len(profile.passes)
-        if passes >= _MOST_PASSES or (passes >= 2 and seconds >= _CONFIRM_FOR_S):
-            return False
-        if "time-budgets" in map(budget_check, profile.budgets):
-            return True
-        acted_on = {"regressed"}
-        if self.updating or "stale" in self.fail_on:
-            acted_on.add("improved")
-        if "inconclusive" in self.fail_on:
-            acted_on.add("inconclusive")
-        return bool(acted_on & _time_verdicts(profile))
 
     def is_missing(self, profile: Profile) -> bool:
         needs_times = not (self.copies_only or is_single_call(profile))
@@ -87,6 +72,8 @@ class Policy:
             yield "missing"
 
     def _why_not_time_gated(self, profile: Profile) -> str | None:
+        is_undecided = _time_verdicts(profile) <= {"inconclusive", "new", "gone", None}
+        doubts = {slot.doubt for slot in (*profile.slots, *profile.totals)}
         reasons: Iterable[tuple[object, str]] = (
             (profile.errors, "an error"),
             (is_single_call(profile), "a single call gates only copies"),
@@ -95,7 +82,9 @@ class Policy:
             (profile.baseline == "none", "no baseline"),
             (profile.baseline == "copies", f"no times recorded for {profile.machine}"),
             (not self.fail_on & set(TIME_CHECK.values()), "time checks are switched off"),
-            (_time_verdicts(profile) <= {"inconclusive", "new", "gone", None}, "too much noise"),
+            (is_undecided and "slower_machine" in doubts, "the machine is slower than it was"),
+            (is_undecided and "faster_machine" in doubts, "the machine is faster than it was"),
+            (is_undecided, "too much noise"),
         )
         return next((reason for applies, reason in reasons if applies), None)
 

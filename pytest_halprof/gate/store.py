@@ -8,7 +8,13 @@ from pathlib import Path
 from pytest_halprof.errors import FileError
 from pytest_halprof.gate.json_input import FileKind, convert, read_json
 from pytest_halprof.gate.json_output import PARTIAL_FILES, to_json, unwritable, write_files
-from pytest_halprof.model.baseline import BASELINE_FORMAT, BaselineFile, Edit, Entry
+from pytest_halprof.model.baseline import (
+    BASELINE_FORMAT,
+    BaselineFile,
+    Edit,
+    Entry,
+    oldest_format_for,
+)
 from pytest_halprof.units import format_size
 
 DEFAULT_FOLDER = ".halprof"
@@ -88,7 +94,7 @@ class Store:
         return edits
 
     def _encode(self, edit: Edit) -> bytes:
-        data = to_json(BaselineFile(BASELINE_FORMAT, edit.after))
+        data = to_json(BaselineFile(oldest_format_for(edit.after), edit.after))
         if len(data) > BASELINE.most_bytes:
             raise FileError(
                 f"{self.path(edit.module)} would exceed {format_size(BASELINE.most_bytes)}, so "

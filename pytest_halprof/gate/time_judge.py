@@ -1,34 +1,19 @@
-"""Gives each slot its time verdict, allowing for refactoring and for known noise."""
+"""Gives each slot its time verdict, allowing for refactoring and for the machine's speed."""
 
 from collections import Counter
 from collections.abc import Iterable
-from math import copysign
+from dataclasses import replace as changed
+from math import exp
 from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_halprof.gate.statistics import time_verdict
+from pytest_halprof.gate.rounds import Rounds, known_shares
+from pytest_halprof.gate.slot_rounds import SlotRounds, stored_rounds
+from pytest_halprof.gate.statistics import Judgement, Rule, judge_times
 from pytest_halprof.model.baseline import MachineTimes, StoredTime
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
-from pytest_halprof.model.results import (
-    Profile,
-    Slot,
-    SlotKey,
-    Verdict,
-    callers_above,
-    callers_of,
-)
-
-# Waking a sleeping thread takes about this long, and how long varies from process to process.
-_FLOOR_S = 100e-6
-_FLOOR_PER_SYNC_S = 25e-6
-# Whether malloc gives a copy used or fresh pages can differ between two runs of the same code.
-_PAGE_FAULT_S = 5e-6
-_PAGE_BYTES = 4096
-_PAGE_FAULTS = (
-    "A copy's time is inconclusive because the call's page faults differ from the baseline's. "
-    "Copying into buffers that are reused makes it steady."
-)
+from pytest_halprof.model.results import Profile, Slot, callers_of, total
 
 
 class TimeJudge:
@@ -37,49 +22,60 @@ class TimeJudge:
         self._profile, self._tolerance = profile, tolerance
         self._extra_launches = _launches(profile.slots)
         self._extra_launches.subtract(_launches(self.stored.values()))
-        self._syncs = _syncs_by_slot(profile)
-        self.warnings: set[str] = set()
+        self._rounds = SlotRounds(profile)
 
     def judge(self, slot: Slot) -> Slot:
         stored = self.stored.get(slot.key)
         if stored is None or not self._is_comparable(slot, stored):
             return replace(slot, time_verdict="new" if slot.samples_s else None)
-        verdict = self._verdict(slot, stored)
+        verdict, doubt, ratio, reference_ratio = self._judgement(slot, stored)
         if verdict == "regressed" and self._has_taken_over_work(slot, stored):
             return replace(slot, time_verdict="new")
         if slot.kind not in DIRECTIONS:
             slot = replace(slot, baseline_count=stored.count)
-        return replace(slot, time_verdict=verdict, baseline_time_s=median(stored.samples_s))
+        return replace(
+            slot,
+            time_verdict=verdict,
+            time_ratio=ratio,
+            reference_ratio=reference_ratio,
+            doubt=doubt,
+            baseline_time_s=median(stored.samples_s),
+        )
 
-    def _verdict(self, slot: Slot, stored: StoredTime, scale: float = 1) -> Verdict:
+    def machine_ratio(self) -> float | None:
+        """How long the reference took, against the baseline's, for the call's mix of work."""
+        wall = total(self._profile, "wall")
+        if wall is None or wall.key not in self.stored or not wall.samples_s:
+            return None
+        before, now = stored_rounds(self.stored[wall.key]), self._rounds.of(wall)
+        shares = known_shares(self._rounds.shares(wall), before, now)
+        return exp(median(now.levels(shares)) - median(before.levels(shares))) if shares else None
+
+    def _judgement(self, slot: Slot, stored: StoredTime, scale: float = 1) -> Judgement:
         if not slot.samples_s:
-            return "inconclusive"
-        profile = self._profile
-        before = [seconds * scale for seconds in stored.samples_s]
-        floor = _FLOOR_S + _FLOOR_PER_SYNC_S * self._syncs[slot.key]
-        copied = sum(
-            copy.bytes or 0 for copy in (profile.totals if slot.kind == "wall" else [slot])
-        )
-        extra_faults = (profile.page_faults or 0) - (stored.page_faults or 0)
-        doubt = copysign(min(abs(extra_faults), copied / _PAGE_BYTES) * _PAGE_FAULT_S, extra_faults)
-        verdict = time_verdict(before, slot.samples_s, profile.passes, self._tolerance, floor)
-        if not doubt:
-            return verdict
-        doubted = time_verdict(
-            before, slot.samples_s, profile.passes, self._tolerance, floor, doubt
-        )
-        if verdict != doubted:
-            self.warnings.add(_PAGE_FAULTS)
-        return doubted
+            return Judgement("inconclusive", "untimed")
+        before, now = stored_rounds(stored), self._rounds.of(slot)
+        before = changed(before, times=[seconds * scale for seconds in before.times])
+        if stored.page_faults and now.faults:
+            before = self._with_guessed_faults(before, now, stored.page_faults)
+        floor = self._rounds.floor(slot, before)
+        shares, is_wall = self._rounds.shares(slot), slot.kind == "wall"
+        rule = Rule(self._tolerance, floor, shares, len(self.stored), may_overlap=is_wall)
+        return judge_times(before, now, self._profile.passes, rule)
+
+    def _with_guessed_faults(self, before: Rounds, now: Rounds, whole_call: int) -> Rounds:
+        """Format 1 has only the whole call's. The slot cannot have gained more than that did."""
+        gained = max((self._profile.page_faults or 0) - whole_call, 0)
+        return changed(before, faults=[max(round(median(now.faults)) - gained, 0)] * len(before))
 
     def _has_taken_over_work(self, slot: Slot, stored: StoredTime) -> bool:
         """Whether a func is only called more often, by callers that are no slower for it."""
         if slot.kind != "func" or not stored.count or (slot.count or 0) <= stored.count:
             return False
-        if self._verdict(slot, stored, (slot.count or 0) / stored.count) == "regressed":
+        if self._judgement(slot, stored, (slot.count or 0) / stored.count).verdict == "regressed":
             return False
         callers = [c for c in callers_of(self._profile, [slot]) if c.key in self.stored]
-        verdicts = [self._verdict(caller, self.stored[caller.key]) for caller in callers]
+        verdicts = [self._judgement(caller, self.stored[caller.key]).verdict for caller in callers]
         return bool(verdicts) and "regressed" not in verdicts
 
     def _is_comparable(self, slot: Slot, stored: StoredTime) -> bool:
@@ -100,19 +96,3 @@ def _launches(slots: Iterable[Slot | StoredTime]) -> Counter[str]:
         if slot.kind == "kernel":
             launches[slot.name] += slot.count or 0
     return launches
-
-
-def _syncs_by_slot(profile: Profile) -> Counter[SlotKey]:
-    """How many waits for the device each slot's time includes."""
-    syncs: Counter[SlotKey] = Counter()
-    for slot in (*profile.slots, *profile.totals):
-        if slot.kind != "func":
-            syncs[slot.key] = slot.count or 0
-    for node in profile.tree:
-        if profile.slots[node.slot].kind == "kernel":
-            for caller in callers_above(profile, node):
-                syncs[caller.key] += max(node.counts or (0,))
-    for slot in profile.totals:
-        if slot.kind == "wall":
-            syncs[slot.key] = sum(total.count or 0 for total in profile.totals)
-    return syncs

@@ -9,6 +9,7 @@ from pytest_halprof.errors import FileError, UsageError
 from pytest_halprof.gate.budgets import check_budgets
 from pytest_halprof.gate.compare import compare
 from pytest_halprof.gate.limits import Budget
+from pytest_halprof.gate.stopping import Stopping
 from pytest_halprof.gate.store import Store
 from pytest_halprof.integration.markers import Options
 from pytest_halprof.integration.settings import Settings
@@ -23,14 +24,14 @@ __tracebackhide__ = True
 
 
 class TestProfiler:
-    def __init__(self, test_id: str, settings: Settings, store: Store) -> None:
+    def __init__(self, test_id: str, settings: Settings, store: Store, stopping: Stopping) -> None:
         self.test_id = test_id
         self.names = ExplicitNames()
         self.profiles: list[Profile] = []
         self.unused_budgets: list[Budget] = []
         self.has_fixture = False
         self.is_judged = False
-        self._settings, self._store = settings, store
+        self._settings, self._store, self._stopping = settings, store, stopping
         self._budgets: list[Budget] = []
 
     def start(self, marked_budgets: Iterable[Budget]) -> None:
@@ -69,9 +70,11 @@ class TestProfiler:
             settings.packages,
             self.names,
             is_pinned=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
+            with_reference=not settings.policy.copies_only,
         ) as measurement:
             profile = judged(measurement.sample())
-            while settings.policy.needs_confirming(profile):
+            is_open_ended = options.plan.is_open_ended
+            while self._stopping.needs_another_pass(profile, measurement.seconds, is_open_ended):
                 profile = judged(measurement.sample())
             self.profiles.append(profile)
             self.unused_budgets = [b for b in self.unused_budgets if b not in budgets]

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 import msgspec
 import pytest
 
+from pytest_halprof.gate.stopping import Stopping
 from pytest_halprof.gate.store import Store
 from pytest_halprof.integration.fixture import PROFILER
 from pytest_halprof.integration.profiler import TestProfiler
@@ -32,11 +33,12 @@ class Outcome(msgspec.Struct):
 class Verdicts:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
+        self._stopping = Stopping(settings.policy)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         test_id = stable_id(item, self._settings.root)
-        item.stash[PROFILER] = TestProfiler(test_id, self._settings, self._store)
+        item.stash[PROFILER] = TestProfiler(test_id, self._settings, self._store, self._stopping)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)

@@ -6,11 +6,14 @@ from collections.abc import Hashable, Iterable
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, Kind
 from pytest_halprof.model.results import Count, SlotKey, slot_key
 
-BASELINE_FORMAT = 1
+BASELINE_FORMAT = 2
+
+_Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
 
 # Unknown fields are refused, because an update would write the file back without them.
@@ -30,8 +33,22 @@ class StoredCopy(_Record, frozen=True, kw_only=True):
         return slot_key(self.kind, self.name, self.func_id)
 
 
+class StoredLevels(_Record, frozen=True):
+    """One part of the reference work: its typical time, and its time around each sample."""
+
+    ns: _Positive
+    percent: tuple[_Positive, ...]
+
+
+class StoredReference(_Record, frozen=True):
+    host: StoredLevels | None = None
+    kernel: StoredLevels | None = None
+    copy: StoredLevels | None = None
+    sync: StoredLevels | None = None
+
+
 class StoredTime(_Record, frozen=True, kw_only=True):
-    """A slot's times on one machine, with its work and the call's page faults at the time."""
+    """A slot's times on one machine, with its work and the machine's state at the time."""
 
     kind: Kind
     name: str
@@ -39,7 +56,16 @@ class StoredTime(_Record, frozen=True, kw_only=True):
     count: Count | None = None
     bytes: Count | None = None
     page_faults: Count | None = None
+    """The whole call's. Only format 1 wrote it."""
     samples_ns: Annotated[tuple[Count, ...], Meta(min_length=1)]
+    faults: tuple[Count, ...] = ()
+    reference: StoredReference | None = None
+
+    def __post_init__(self) -> None:
+        parts = filter(None, astuple(self.reference or StoredReference()))
+        series = [self.faults or self.samples_ns, *(levels.percent for levels in parts)]
+        if any(len(values) != len(self.samples_ns) for values in series):
+            raise ValueError("faults and reference must have one value for each sample")
 
     @property
     def key(self) -> SlotKey:
@@ -98,6 +124,12 @@ class Edit(NamedTuple):
     module: str
     before: tuple[Entry, ...]
     after: tuple[Entry, ...]
+
+
+def oldest_format_for(entries: Iterable[Entry]) -> int:
+    """So that a colleague's older release still reads a file that has nothing new in it."""
+    times = (time for entry in entries for machine in entry.machines for time in machine.times)
+    return 2 if any(time.faults or time.reference for time in times) else 1
 
 
 def _require_distinct(what: str, keys: Iterable[Hashable]) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_halprof.model.checks import OWN, TIME_CHECK, budget_check
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
-from pytest_halprof.model.results import Profile, Site, Slot, callers_of
+from pytest_halprof.model.results import Profile, Site, Slot, slowdown_s
+from pytest_halprof.reports.doubts import doubt_words
 from pytest_halprof.reports.lines import (
     Line,
     as_text,
@@ -47,7 +48,7 @@ def _causes(profile: Profile) -> Iterator[str]:
     if "inconclusive" in failures:
         for slot in (*profile.slots, *profile.totals):
             if slot.time_verdict == "inconclusive":
-                yield f"{_timing(slot, 'is inconclusive')}. Use a quieter machine or more rounds."
+                yield f"{_timing(slot, 'is inconclusive')}: {doubt_words(slot)}"
     if "missing" in failures:
         what = "baseline" if profile.baseline == "none" else f"times from {profile.machine}"
         yield f"This test has no {what}."
@@ -128,11 +129,12 @@ def _times(profile: Profile) -> Iterator[str]:
         for slot in (*profile.slots, *profile.totals)
         if slot.time_verdict == "regressed" and TIME_CHECK[slot.kind] in profile.failures
     ]
-    outer = callers_of(profile, [slot for slot in regressed if slot.kind == "func"])
-    causes = [slot for slot in regressed if slot not in outer and slot.name != TOTAL]
-    causes.sort(key=lambda slot: (slot.kind == "kernel", -_slowdown(slot)))
+    causes = [s for s in profile.slots if s.blamed and TIME_CHECK[s.kind] in profile.failures]
+    causes.sort(key=lambda slot: (slot.kind == "kernel", -slowdown_s(slot)))
     for slot in causes[:_MOST_OFFENDERS]:
-        yield _timing(slot, "is slower than the baseline") + _more_often(slot) + _where(slot.sites)
+        finding = "is slower than the baseline" if slot in regressed else "makes its caller slower"
+        yield _timing(slot, finding) + _more_often(slot) + _where(slot.sites)
+        yield from _offenders([f"new in it: {_usage(s, True)}" for s in _new_inside(profile, slot)])
     for slot in regressed:
         if slot.name == TOTAL and not any(cause.kind == slot.kind for cause in causes):
             verb = "is" if slot.kind == "wall" else "are"
@@ -140,6 +142,8 @@ def _times(profile: Profile) -> Iterator[str]:
             buffers = [s for s in profile.slots if s.kind == slot.kind and s.time_s is not None]
             buffers.sort(key=lambda buffer: -(buffer.time_s or 0))
             yield from _offenders([_usage(buffer, with_time=True) for buffer in buffers])
+    if any(slot.kind == "wall" for slot in regressed):
+        yield from _unexplained_wall(profile)
     if regressed and profile.baseline_versions != profile.versions:
         then = ", ".join(sorted(set(profile.baseline_versions) - set(profile.versions)))
         now = ", ".join(sorted(set(profile.versions) - set(profile.baseline_versions)))
@@ -152,8 +156,36 @@ def _more_often(slot: Slot) -> str:
     return f", run {counted(slot.count, 'time')} against {slot.baseline_count:,}"
 
 
-def _slowdown(slot: Slot) -> float:
-    return (slot.time_s or 0) - (slot.baseline_time_s or 0)
+def _new_inside(profile: Profile, func: Slot) -> list[Slot]:
+    """Its new funcs and kernels that are large enough to matter. They may only be renamed."""
+    inner = {
+        profile.slots[node.slot]: None
+        for node in profile.tree
+        if node.parent is not None and profile.slots[profile.tree[node.parent].slot] is func
+    }
+    return [
+        slot
+        for slot in inner
+        if slot.kind not in DIRECTIONS
+        and slot.time_verdict == "new"
+        and (slot.time_s or 0) >= slowdown_s(func) / 4
+    ]
+
+
+def _unexplained_wall(profile: Profile) -> Iterator[str]:
+    *copies, wall = profile.totals
+    if any(slot.time_verdict == "regressed" for slot in (*profile.slots, *copies)):
+        return
+    outermost = {profile.slots[node.slot] for node in profile.tree if node.parent is None}
+    parts = [slot for slot in outermost if slot.kind not in DIRECTIONS] + copies
+    is_known = all(slot.baseline_time_s is not None for slot in parts)
+    if is_known and sum(map(slowdown_s, parts)) < slowdown_s(wall) / 2:
+        yield (
+            "  No func or copy is slower on its own, so overlap was lost. Look for a new wait: a "
+            "synchronize or finish, a blocking copy, or work moved onto one stream or queue."
+        )
+    else:
+        yield "  No func or copy has regressed on its own: see the smaller changes and new slots."
 
 
 def _improvements(profile: Profile) -> Iterator[str]:
@@ -166,7 +198,7 @@ def _improvements(profile: Profile) -> Iterator[str]:
 
 def _timing(slot: Slot, predicate: str) -> str:
     now = "no time" if slot.time_s is None else format_time(slot.time_s)
-    change = change_words(slot.time_s, slot.baseline_time_s)
+    change = change_words(slot)
     return (
         f"{slot_words(slot.kind, slot.name, slot.func_id)} {predicate}: {now} against "
         f"{format_time(slot.baseline_time_s or 0)}{f' ({change})' if change else ''}"

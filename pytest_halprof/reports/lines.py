@@ -10,6 +10,7 @@ from pytest_halprof.text import printable
 from pytest_halprof.units import format_sizes, format_time
 
 Tone = Literal["plain", "heading", "good", "bad", "doubtful"]
+_SAME_CHANGE = 0.03
 
 
 class Line(NamedTuple):
@@ -53,10 +54,18 @@ def buffer_names(profile: Profile) -> dict[Slot, str]:
     }
 
 
-def change_words(now: float | None, before: float | None) -> str:
-    if now is None or not before:
+def change_words(slot: Slot) -> str:
+    """The change that was judged. It says so where the two medians would give another."""
+    if slot.time_s is None or not slot.baseline_time_s:
         return ""
-    return f"{now / before:.1f}x" if now >= 3 * before else f"{now / before - 1:+.0%}"
+    plain = slot.time_s / slot.baseline_time_s
+    if slot.time_ratio is None or abs(slot.time_ratio - plain) <= _SAME_CHANGE * plain:
+        return _ratio_words(plain)
+    return f"{_ratio_words(slot.time_ratio)} like for like"
+
+
+def _ratio_words(ratio: float) -> str:
+    return f"{ratio:.1f}x" if ratio >= 3 else f"{ratio - 1:+.0%}"
 
 
 def budget_words(budget: BudgetResult) -> str:

@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from pytest_halprof.model.names import DIRECTIONS
 from pytest_halprof.model.results import Node, Profile, Results, Slot, total
+from pytest_halprof.reports.doubts import render_doubts
 from pytest_halprof.reports.lines import (
     Line,
     Tone,
@@ -71,6 +72,7 @@ def render_profile(profile: Profile) -> Iterator[Line]:
     )
     for text, row in zip(table.split("\n"), rows, strict=True):
         yield Line(text.rstrip(), row.tone)
+    yield from render_doubts(profile)
     for budget in profile.budgets:
         if budget.outcome == "passed" and budget.reason:
             yield Line(f"warning: {budget_words(budget)}", "doubtful")
@@ -162,7 +164,7 @@ def _row(profile: Profile, slot: Slot, name: str) -> _Row:
 def _time_verdict(slot: Slot) -> str:
     if slot.time_verdict in (None, "unchanged"):
         return ""
-    return f"{change_words(slot.time_s, slot.baseline_time_s)} {slot.time_verdict}".strip()
+    return f"{change_words(slot)} {slot.time_verdict}".strip()
 
 
 def _copies_verdict(slot: Slot) -> str:
@@ -211,6 +213,6 @@ def _summary(results: Results) -> Iterator[Line]:
     for reason, number in Counter(reasons.values()).most_common():
         yield Line(f"  {number} not time-gated: {reason}")
     if noisy:
-        yield Line(f"  {len(noisy)} with inconclusive times: use a quieter machine or more rounds")
+        yield Line(f"  {len(noisy)} with inconclusive times: their reports say why")
     if results.unmeasured:
         yield Line(f"  {len(results.unmeasured)} more skipped, failed or ended without measuring")

@@ -7,7 +7,7 @@ import textwrap
 HEADER = """\
 import numpy as np, pyopencl as cl, pyopencl.array as cl_array, pytest
 from devices import OpenCL
-from profiling import spend
+from profiling import MACHINE, spend, work
 device = OpenCL.shared()
 queue = device.queue
 """

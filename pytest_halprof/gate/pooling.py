@@ -1,0 +1,99 @@
+"""Joins the profiles of one test from several processes, each as a pass."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from statistics import median
+from typing import Any
+
+from msgspec.structs import astuple, replace
+
+from pytest_halprof.model.results import Node, Profile, Reference, Slot, SlotKey, is_single_call
+
+_Path = tuple[SlotKey, ...]
+
+
+def pool(profiles: Sequence[Profile]) -> Profile:
+    """The slots are the first one's. Where another lacks one, that had no time."""
+    first = profiles[0]
+    if is_single_call(first):
+        return first
+    by_key = [{slot.key: slot for slot in (*p.slots, *p.totals)} for p in profiles]
+    by_path = [_by_path(profile) for profile in profiles]
+    lengths = [profile.rounds for profile in profiles]
+
+    def slots(firsts: Iterable[Slot]) -> tuple[Slot, ...]:
+        return tuple(_slot([known.get(s.key) for known in by_key], s, lengths) for s in firsts)
+
+    totals = slots(first.totals)
+    jitters = [p.sync_jitter_s for p in profiles if p.sync_jitter_s is not None]
+    return replace(
+        first,
+        test_passed=all(profile.test_passed for profile in profiles),
+        rounds=sum(lengths),
+        passes=tuple(lengths),
+        wall_s=totals[-1].time_s,
+        synced_s=median(profile.synced_s or 0 for profile in profiles),
+        reference=_reference([profile.reference for profile in profiles]),
+        wall_reference=_reference([profile.wall_reference for profile in profiles]),
+        sync_jitter_s=median(jitters) if jitters else None,
+        slots=slots(first.slots),
+        totals=totals,
+        tree=tuple(
+            _node([known.get(path) for known in by_path], node, lengths)
+            for path, node in by_path[0].items()
+        ),
+        budgets=next((p for p in profiles if not p.test_passed), first).budgets,
+        errors=tuple(dict.fromkeys(error for p in profiles for error in p.errors)),
+        warnings=tuple(dict.fromkeys(warning for p in profiles for warning in p.warnings)),
+    )
+
+
+def _slot(parts: list[Slot | None], first: Slot, lengths: list[int]) -> Slot:
+    present = [part for part in parts if part is not None]
+    is_timed = all(part.samples_s for part in present)
+    samples = _joined(parts, "samples_s", lengths) if is_timed else ()
+    faults = _joined(parts, "page_faults", lengths) if is_timed else ()
+    on_device = [part.device_s for part in present if part.device_s is not None]
+    return replace(
+        first,
+        time_s=median(samples) if samples else None,
+        device_s=median(on_device) if on_device else None,
+        count=None if first.count is None else max(part.count or 0 for part in present),
+        bytes=None if first.bytes is None else max(part.bytes or 0 for part in present),
+        samples_s=samples,
+        page_faults=faults if any(faults) else (),
+    )
+
+
+def _node(parts: list[Node | None], first: Node, lengths: list[int]) -> Node:
+    def joined(field: str) -> tuple[Any, ...] | None:
+        if any(part is not None and getattr(part, field) is None for part in parts):
+            return None
+        values = _joined(parts, field, lengths)
+        return values[:1] if field != "samples_s" and len(set(values)) == 1 else values
+
+    return replace(first, **{field: joined(field) for field in ("samples_s", "counts", "bytes")})
+
+
+def _joined(parts: Sequence[Slot | Node | None], field: str, lengths: list[int]) -> tuple[Any, ...]:
+    """A part of one value had it in every round."""
+    series = (getattr(part, field, None) or (0,) for part in parts)
+    return tuple(
+        values[index % len(values)]
+        for values, length in zip(series, lengths, strict=True)
+        for index in range(length)
+    )
+
+
+def _reference(parts: list[Reference | None]) -> Reference | None:
+    columns = zip(*(astuple(part or Reference()) for part in parts), strict=True)
+    joined = [tuple(chain(*column)) if all(column) else () for column in columns]
+    return Reference(*joined) if any(joined) else None
+
+
+def _by_path(profile: Profile) -> dict[_Path, Node]:
+    paths: list[_Path] = []
+    for node in profile.tree:
+        above = () if node.parent is None else paths[node.parent]
+        paths.append((*above, profile.slots[node.slot].key))
+    return dict(zip(paths, profile.tree, strict=True))
