@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_halprof.errors import UsageError
-from pytest_halprof.gate.accept import accept
+from pytest_halprof.gate.accept import as_baseline
 from pytest_halprof.gate.compare import compare, without_verdicts
 from pytest_halprof.gate.policy import Policy, parse_fail_on
 from pytest_halprof.gate.results_file import read_results
@@ -14,7 +14,7 @@ from pytest_halprof.gate.store import Store
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.names import split_test_id
-from pytest_halprof.model.results import Profile
+from pytest_halprof.model.results import Profile, Results
 from pytest_halprof.reports.failure import explain
 from pytest_halprof.reports.lines import Line, as_text
 from pytest_halprof.reports.terminal import render
@@ -41,10 +41,15 @@ def compare_files(
             f"{before} and {after} have no measurement in common, so nothing was compared. "
             "Both must come from the same tests."
         )
-    lines = list(render(replace(results, tests=tuple(profiles))))
     absent = {p.id for p in earlier} - {p.id for p in profiles}
-    lines += (Line(f"  only in {before}: {test_id}") for test_id in sorted(absent))
-    causes = [(p.id, explain(p) or "The test failed.") for p in profiles if _has_failed(p)]
+    remarks = [f"  only in {before}: {test_id}" for test_id in sorted(absent)]
+    return report(replace(results, tests=tuple(profiles)), policy, remarks)
+
+
+def report(results: Results, policy: Policy, remarks: list[str]) -> tuple[str, int]:
+    """The tables and then the causes of failure, and the exit status."""
+    lines = [*render(results), *map(Line, remarks)]
+    causes = [(p.id, explain(p) or "The test failed.") for p in results.tests if _has_failed(p)]
     if "empty" in policy.fail_on:
         causes += ((test_id, "Nothing was profiled.") for test_id in results.unmeasured)
     parts = [as_text(lines), *(f"{printable(test_id)}\n{cause}" for test_id, cause in causes)]
@@ -64,5 +69,5 @@ def _from_profiles(profiles: Sequence[Profile]) -> Callable[[str], Sequence[Entr
     entries: dict[str, list[Entry]] = {}
     for profile in profiles:
         if not profile.errors:
-            entries.setdefault(profile.id, []).append(accept(profile, ()))
+            entries.setdefault(profile.id, []).append(as_baseline(profile))
     return lambda test_id: entries.get(test_id, ())

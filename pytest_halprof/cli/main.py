@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pytest_halprof.errors import HalprofError
-from pytest_halprof.text import printable
+from pytest_halprof.text import printable, printable_lines
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,14 +17,43 @@ def main(argv: Sequence[str] | None = None) -> int:
     # What follows these commands is pytest's, and argparse would reorder it.
     if arguments[:1] in (["update"], ["prune"]) and not {"-h", "--help"} & set(arguments):
         return _run_pytest(arguments[0], arguments[1:])
-    options = parser.parse_args(arguments)
+    options = _parse(parser, arguments)
     try:
         text, status = _report(options)
     except HalprofError as error:
+        if output := getattr(error, "output", ""):
+            print(printable_lines(output), file=sys.stderr)
         print(f"halprof: {printable(str(error))}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     _print(text)
     return status
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    if arguments[:1] != ["against"]:
+        return parser.parse_args(arguments)
+    # Our options may stand anywhere. The first other word is the ref, and the rest are pytest's.
+    ours = argparse.ArgumentParser(prog="halprof against", add_help=False, allow_abbrev=False)
+    _add_against_options(ours)
+    options, rest = ours.parse_known_args(arguments[1:])
+    asks_for_help = {"-h", "--help"} & set(rest)
+    if not asks_for_help and (not rest or rest[0].startswith("-")):
+        parser.error("against needs a GIT_REF, before any arguments for pytest")
+    ref = parser.parse_args(["against", *(asks_for_help or rest[:1])]).ref
+    vars(options).update(command="against", ref=ref, pytest_args=rest[1:])
+    return options
+
+
+def _add_gate_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tolerance", metavar="PERCENT", help="as --halprof-tolerance")
+    parser.add_argument("--fail-on", metavar="LIST", help="as --halprof-fail-on")
+
+
+def _add_against_options(parser: argparse.ArgumentParser) -> None:
+    _add_gate_options(parser)
+    parser.add_argument("--build", metavar="COMMAND", help="first run this in the copy of the ref")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,8 +71,11 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", "compare two runs; exit 1 if B has regressed")
     compare.add_argument("before", metavar="A", type=Path, help="results, or a baseline folder")
     compare.add_argument("after", metavar="B", type=Path, help="results")
-    compare.add_argument("--tolerance", metavar="PERCENT", help="as --halprof-tolerance")
-    compare.add_argument("--fail-on", metavar="LIST", help="as --halprof-fail-on")
+    _add_gate_options(compare)
+    against = command("against", "measure a git ref and the working tree; exit 1 on a regression")
+    against.add_argument("ref", metavar="GIT_REF", help="a branch, tag or commit")
+    against.add_argument("pytest_args", nargs="*", help="passed on to pytest")
+    _add_against_options(against)
     prune = command("prune", "remove the baselines of tests that no longer exist")
     prune.add_argument("--dry-run", action="store_true", help="only list them")
     prune.add_argument("pytest_args", nargs="*", help="passed on to pytest")
@@ -70,6 +102,12 @@ def _report(options: argparse.Namespace) -> tuple[str, int]:
         from pytest_halprof.cli.show import show
 
         return show(options.path), 0
+    if options.command == "against":
+        from pytest_halprof.cli.against import against
+
+        given = {"tolerance": options.tolerance, "fail-on": options.fail_on}
+        flags = [f"--halprof-{name}={value}" for name, value in given.items() if value is not None]
+        return against(options.ref, [*flags, *options.pytest_args], options.build)
     from pytest_halprof.cli.compare import compare_files
 
     return compare_files(options.before, options.after, options.tolerance, options.fail_on)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ class Settings:
     packages: tuple[str, ...]
     update_flags: tuple[str, ...]
     """The flags that an update needs in order to write the baseline that this run reads."""
+
+
+ADJUST_SETTINGS: pytest.StashKey[Callable[[Settings], Settings]] = pytest.StashKey()
+"""For a `halprof` command that runs pytest for a purpose of its own."""
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -78,7 +83,7 @@ def read_settings(config: pytest.Config) -> Settings:
         _require_writable(settings.json)
         if settings.json.is_relative_to(settings.folder) and settings.json.match(BASELINE_FILES):
             raise UsageError(f"{settings.json} is a baseline's name. Write the results elsewhere.")
-    return settings
+    return config.stash[ADJUST_SETTINGS](settings) if ADJUST_SETTINGS in config.stash else settings
 
 
 def _update_flags(config: pytest.Config) -> list[str]:
