@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PINS ?=
 # The tests need no GPU and no CUDA toolkit, whichever wheel this is.
 CUPY ?= cupy-cuda12x>=13.4,<15; sys_platform == "linux"
-HELPER := pytest_halprof/backends/cupy/_trampolines
+HELPERS := $(wildcard pytest_halprof/*/*.c pytest_halprof/*/*/*.c)
 install = $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test test-gpu lint benchmark
@@ -21,13 +21,13 @@ test-gpu: export HALPROF_TEST_GPU = 1
 test-gpu: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
 test-gpu: export PYTEST_PLUGINS = pytest_halprof.plugin
 test-gpu: export PYTHONPATH := $(CURDIR)$(PYTHONPATH:%=:%)
-test-gpu: $(HELPER).abi3.so
+test-gpu: $(HELPERS:.c=.abi3.so)
 	@$(PYTHON) -c 'import msgspec, filelock, tabulate, cupy; cupy.cuda.runtime.getDeviceCount()' || \
 	  { echo "This needs an NVIDIA GPU, and in $(PYTHON): CuPy pytest msgspec filelock tabulate"; false; }
 	$(PYTHON) -m pytest -rfEs tests/cupy_backend; status=$$?; \
 	  $(PYTHON) benchmarks/cupy_gpu.py && exit $$status
 
-$(HELPER).abi3.so: $(HELPER).c
+%.abi3.so: %.c
 	$(CC) -shared -fPIC -O2 $< -o $@ \
 	  -I"$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
@@ -37,12 +37,13 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/has-test
-	$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/gate.py
+# All of it takes over an hour. PARTS='overhead startup' picks some.
+benchmark: $(VENV)/has-device
+	$(install) pytest-benchmark
+	$(BIN)/python benchmarks/run.py $(PARTS)
 
 # Where PoCL from PyPI fails, it could hide a driver that works. `doctor` names what to install.
-$(VENV)/has-device: pyproject.toml setup.py $(HELPER).c
+$(VENV)/has-device: pyproject.toml setup.py $(HELPERS)
 	$(PYTHON) -m venv $(VENV)
 	$(install) --editable '.[pocl]' $(PINS)
 	$(BIN)/halprof doctor || { \

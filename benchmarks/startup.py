@@ -7,8 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from table import Row
+
 PAIRS = 60
-TARGET = 1.05
 
 
 def seconds(folder: str, *flags: str) -> float:
@@ -19,7 +20,7 @@ def seconds(folder: str, *flags: str) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
+def rows():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_nothing.py").write_text("def test_nothing(): pass\n")
         seconds(folder, "-p", "halprof")
@@ -29,11 +30,6 @@ def main() -> None:
             for _ in range(PAIRS)
         ]
     ratio = statistics.median(ours / plain for ours, plain in pairs)
-    plain_ms = statistics.median(plain for _, plain in pairs) * 1e3
-    print(
-        f"start-up: {ratio:.3f}x of {plain_ms:.0f} ms, median of {PAIRS} pairs (target {TARGET}x)"
+    yield Row(
+        "pytest's start-up with the plugin, without `--halprof`", "at most 1.05x", f"{ratio:.2f}x"
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,80 @@
+"""Finds the settings that make a stage or a copy slower by a given factor, timing them by hand."""
+
+import time
+from statistics import median
+from typing import NamedTuple
+
+import pyopencl as cl
+from suite.pipelines import LONGEST_GAP, PIPELINES
+
+PAIRS, MOST_TRIES = 25, 8
+
+
+class Plant(NamedTuple):
+    kind: str
+    settings: dict
+    """For each pipeline."""
+    factors: list
+    """What they were found to do."""
+
+    def is_blamed(self, name, test):
+        """Whether the test failed, and most of the blame went to the download or to the stage."""
+        blamed = [slot for slot in test["slots"] if slot["blamed"]]
+        first = max(blamed, key=lambda s: s["time_s"] * (1 - 1 / s["time_ratio"]), default=None)
+        if not (test["failures"] and first):
+            return False
+        if self.kind == "copy":
+            return first["kind"] == "to_host"
+        return first["bytes"] is None and first["func"] == f"{name}.{PIPELINES[name].STAGE}"
+
+
+def find_plant(kind, factor):
+    queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+    found = {name: _search(make(queue), kind, factor) for name, make in PIPELINES.items()}
+    return Plant(kind, {name: s for name, (s, _) in found.items()}, [f for _, f in found.values()])
+
+
+def _search(pipeline, kind, factor):
+    """The cost grows roughly in step with the extra work, or with the gap."""
+    method = pipeline.STAGE if kind == "func" else "download"
+    amount, tried = factor - 1 if kind == "func" else 128, []
+    while len(tried) < MOST_TRIES:
+        settings = _settings(kind, amount)
+        measured = _factor(pipeline, method, settings)
+        tried.append((settings, measured))
+        if abs(measured / factor - 1) < 0.02:
+            break
+        amount *= min(max((factor - 1) / max(measured - 1, 1e-3), 0.5), 2) ** 0.8
+    best = min(tried, key=lambda attempt: abs(attempt[1] / factor - 1))[0]
+    return best, _factor(pipeline, method, best)
+
+
+def _settings(kind, amount):
+    if kind == "func":
+        return {"work": round(1 + amount, 3)}
+    return {"gap": min(max(round(amount), 1), LONGEST_GAP)}
+
+
+def _factor(pipeline, method, settings):
+    plain = {"work": 1, "gap": 0}
+    return median(
+        _seconds_in(pipeline, method, settings) / _seconds_in(pipeline, method, plain)
+        for _ in range(PAIRS)
+    )
+
+
+def _seconds_in(pipeline, method, settings):
+    """During one call of the whole pipeline, so that the caches are as they will be."""
+    real, seconds = getattr(type(pipeline), method), []
+
+    def timed(*args):
+        pipeline.queue.finish()
+        start = time.perf_counter()
+        result = real(pipeline, *args)
+        pipeline.queue.finish()
+        seconds.append(time.perf_counter() - start)
+        return result
+
+    vars(pipeline).update(settings, **{method: timed})
+    pipeline()
+    return sum(seconds)

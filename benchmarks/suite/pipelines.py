@@ -1,0 +1,154 @@
+"""Three OpenCL pipelines of 10 to 25 ms, in each of which a real slowdown can be planted.
+
+`work=1.5` gives the kernel of the func `STAGE` half as much again to do. `gap=100` makes the
+download put that gap between rows of the same bytes, which takes longer. No count changes.
+"""
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+SOURCE = """
+#define WRAP(y, height) (y < height ? y : y < 2 * height ? y - height : y - 2 * height)
+__constant float weights[3] = {1, 2, 1};
+
+__kernel void convolve(__global const float *in, __global float *out, int height, int dx, int dy) {
+    int x = get_global_id(0), width = get_global_size(0), y = get_global_id(1);
+    y = WRAP(y, height);
+    float sum = 0;
+    for (int tap = -1; tap <= 1; tap++) {
+        int column = x + tap * dx, row = y + tap * dy;
+        column = column < 0 ? 0 : column < width ? column : width - 1;
+        row = row < 0 ? 0 : row < height ? row : height - 1;
+        sum += weights[tap + 1] * in[row * width + column];
+    }
+    out[y * width + x] = sum / 4;
+}
+
+__kernel void jacobi(__global const float *u, __global float *next, int height) {
+    int x = get_global_id(0), width = get_global_size(0), y = get_global_id(1);
+    int at = WRAP(y, height) * width + x, end = width * height;
+    next[at] = ((x > 0 ? u[at - 1] : 0) + (x < width - 1 ? u[at + 1] : 0)
+              + (at >= width ? u[at - width] : 0) + (at < end - width ? u[at + width] : 0)) / 4;
+}
+
+__kernel void enlarge(__global const float *in, __global float *out, int factor) {
+    int at = get_global_id(0);
+    for (int i = 0; i < factor; i++) out[at * factor + i] = in[at];
+}
+
+__kernel void orbit(__global const float *rates, __global float *out, int length) {
+    int at = get_global_id(0) % length;
+    float x = 0.3f;
+    for (int i = 0; i < 400; i++) x = rates[at] * x * (1 - x);
+    out[at] = x;
+}
+"""
+SHAPE = (840, 858)
+RESULT_BYTES = 4 * SHAPE[0] * SHAPE[1]
+ROW_BYTES, LONGEST_GAP = 273, 2000
+
+
+class Pipeline:
+    def __init__(self, queue, work=1, gap=0):
+        self.queue, self.work, self.gap = queue, work, gap
+        program = cl.Program(queue.context, SOURCE).build()
+        self.kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        for kernel in self.kernels.values():
+            kernel.set_scalar_arg_dtypes([None, None] + [np.int32] * (kernel.num_args - 2))
+        self.out = np.ones(RESULT_BYTES // ROW_BYTES * (ROW_BYTES + LONGEST_GAP), np.uint8)
+        self.random = np.random.default_rng(0).random
+        self.prepare()
+
+    def download(self, result):
+        if not self.gap:
+            cl.enqueue_copy(self.queue, self.out[:RESULT_BYTES], result.data)
+            return
+        origins = {"buffer_origin": (0, 0), "host_origin": (0, 0)}
+        pitches = {"buffer_pitches": (ROW_BYTES,), "host_pitches": (ROW_BYTES + self.gap,)}
+        region = ROW_BYTES, RESULT_BYTES // ROW_BYTES
+        cl.enqueue_copy(self.queue, self.out, result.data, region=region, **origins, **pitches)
+
+
+class Blur(Pipeline):
+    """Two kernels that are bound by throughput. Every call allocates its device arrays."""
+
+    STAGE = "vertical"
+
+    def prepare(self):
+        self.image = self.random(SHAPE, np.float32)
+
+    def __call__(self):
+        source = cl_array.to_device(self.queue, self.image)
+        self.download(self.vertical(self.horizontal(source)))
+
+    def horizontal(self, source):
+        rows, convolve = cl_array.empty_like(source), self.kernels["convolve"]
+        convolve(self.queue, SHAPE[::-1], (66, 1), source.data, rows.data, SHAPE[0], 1, 0)
+        return rows
+
+    def vertical(self, rows):
+        columns, convolve = cl_array.empty_like(rows), self.kernels["convolve"]
+        size = SHAPE[1], round(SHAPE[0] * self.work)
+        convolve(self.queue, size, (66, 1), rows.data, columns.data, SHAPE[0], 0, 1)
+        return columns
+
+
+class Solver(Pipeline):
+    """Twenty short launches on a coarse grid, into arrays that are reused."""
+
+    STAGE = "step"
+    GRID = (210, 429)
+
+    def prepare(self):
+        self.heat = self.random(self.GRID, np.float32)
+        self.grids = [cl_array.zeros(self.queue, self.GRID, np.float32) for _ in range(2)]
+        self.fine = cl_array.zeros(self.queue, SHAPE, np.float32)
+
+    def __call__(self):
+        u, spare = self.grids
+        u.set(self.heat)
+        for _ in range(20):
+            self.step(u, spare)
+            u, spare = spare, u
+        self.download(self.refine(u))
+
+    def step(self, u, out):
+        size = self.GRID[1], round(self.GRID[0] * self.work)
+        self.kernels["jacobi"](self.queue, size, (39, 1), u.data, out.data, self.GRID[0])
+
+    def refine(self, u):
+        self.kernels["enlarge"](self.queue, (u.size,), (39,), u.data, self.fine.data, 8)
+        return self.fine
+
+
+class Orbits(Pipeline):
+    """A NumPy stage on the host, then a kernel that is bound by latency."""
+
+    STAGE = "iterate"
+    LENGTH = 3 * 1430
+
+    def prepare(self):
+        self.noise = self.random((self.LENGTH, 32), np.float32)
+        self.ends = cl_array.zeros(self.queue, self.LENGTH, np.float32)
+        self.plot = cl_array.zeros(self.queue, SHAPE, np.float32)
+
+    def __call__(self):
+        rates = cl_array.to_device(self.queue, self.choose_rates())
+        self.download(self.draw(self.iterate(rates)))
+
+    def choose_rates(self):
+        return 3.5 + np.median(self.noise, axis=1) / 2
+
+    def iterate(self, rates):
+        size = (13 * round(self.LENGTH * self.work / 13),)
+        self.kernels["orbit"](self.queue, size, (13,), rates.data, self.ends.data, self.LENGTH)
+        return self.ends
+
+    def draw(self, ends):
+        factor = self.plot.size // self.LENGTH
+        self.kernels["enlarge"](self.queue, ends.shape, (13,), ends.data, self.plot.data, factor)
+        return self.plot
+
+
+PIPELINES = {kind.__name__: kind for kind in (Blur, Solver, Orbits)}
