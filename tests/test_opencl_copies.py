@@ -1,6 +1,7 @@
 """Every way across, with counts and bytes worked out by hand."""
 
 import functools
+import gc
 import sys
 
 import numpy as np
@@ -188,6 +189,17 @@ def test_launches_through_aliases(device, queue):
 def test_an_alias_out_of_reach_is_pointed_out(device, queue):
     bound = functools.partial(cl.enqueue_nd_range_kernel, queue, device.bump, (1,), None)
     assert "enqueue_nd_range_kernel is held where it cannot be hooked" in seen(bound).warnings[0]
+
+
+def test_an_alias_that_is_garbage_is_not_pointed_out(device):
+    gc.disable()
+    try:
+        cycle = [cl.enqueue_nd_range_kernel]
+        cycle.append(cycle)
+        del cycle
+        assert seen(device.fast).warnings == ()
+    finally:
+        gc.enable()
 
 
 def test_an_alias_taken_during_the_measurement_is_given_the_real_function(device):

@@ -1,5 +1,6 @@
 """Puts an observer between Python and PyOpenCL's extension module, and takes it away again."""
 
+import gc
 import re
 import sys
 import weakref
@@ -145,6 +146,8 @@ class Hooks:
             for hook in (*found, control):
                 self._function_places += [(place, hook) for place in places_holding(hook.real)]
             self.apply()
+            if aliased():
+                gc.collect()  # What holds it may be garbage.
         return [hook.name for hook in aliased() if hook in found and _is_native(hook.real)]
 
     def release_aliases(self) -> None:
