@@ -20,7 +20,7 @@ from pytest_halprof.gate.policy import Policy
 from pytest_halprof.gate.pooling import pool
 from pytest_halprof.gate.results_file import write_results
 from pytest_halprof.model.checks import DEFAULT_TOLERANCE
-from pytest_halprof.model.results import Profile, is_single_call
+from pytest_halprof.model.results import Profile, has_resolvable_doubt, is_single_call
 from pytest_halprof.reports.lines import title
 from pytest_halprof.text import counted, printable, printable_lines
 
@@ -176,7 +176,7 @@ def _needs_more(profile: Profile, pairs: int) -> bool:
         return False
     slots = (*profile.slots, *profile.totals)
     has_cause = any(slot.blamed for slot in slots)
-    if not has_cause and any(slot.doubt not in (None, "untimed") for slot in slots):
+    if not has_cause and any(map(has_resolvable_doubt, slots)):
         return True
     has_changed = any(slot.time_verdict in ("regressed", "improved") for slot in slots)
     return pairs < (CONFIRMING_PAIRS if has_changed else FEWEST_PAIRS)

@@ -7,7 +7,7 @@ from statistics import median
 from pytest_halprof.gate.rounds import PARTS, Part, Rounds, Shares, known_shares, thin
 from pytest_halprof.model.baseline import StoredLevels, StoredReference, StoredTime
 from pytest_halprof.model.names import DIRECTIONS
-from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above
+from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above, outermost_slots
 
 # What a few cold caches cost the host.
 _LEAST_FLOOR_S = 20e-6
@@ -66,8 +66,7 @@ class SlotRounds:
 
     def _wall_parts(self) -> dict[Part, float]:
         profile = self._profile
-        outermost = {profile.slots[node.slot] for node in profile.tree if node.parent is None}
-        kernel = sum(_parts(slot).get("kernel", 0) for slot in outermost)
+        kernel = sum(_parts(slot).get("kernel", 0) for slot in outermost_slots(profile))
         copy = sum(total.time_s or 0 for total in profile.totals if total.kind in DIRECTIONS)
         return {
             "host": max((profile.synced_s or 0) - kernel - copy, 0),

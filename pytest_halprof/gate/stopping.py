@@ -5,7 +5,7 @@ from math import log
 from pytest_halprof.gate.accept import is_recorded_afresh
 from pytest_halprof.gate.policy import Policy
 from pytest_halprof.model.checks import TIME_CHECK, budget_check
-from pytest_halprof.model.results import Profile, Slot, is_single_call
+from pytest_halprof.model.results import Profile, Slot, has_resolvable_doubt, is_single_call
 
 # A busy neighbour changes a machine's speed for seconds at a time. A baseline should see it both
 # ways, and a doubtful time gets the chance to be measured in a state that the baseline has seen.
@@ -30,15 +30,16 @@ class Stopping:
         """A pass whose length the test has set is repeated only to confirm."""
         if is_single_call(profile) or profile.errors:
             return False
-        passes, wanted = len(profile.passes), self._to_confirm(profile)
-        if passes < 2 and (wanted or (is_open_ended and self._to_resolve(profile))):
+        to_resolve = self._to_resolve(profile) if is_open_ended else 0
+        passes, wanted = len(profile.passes), max(self._to_confirm(profile), to_resolve)
+        if passes < 2 and wanted:
             return True
         if is_open_ended:
-            wanted = max(wanted, self._to_be_thorough(profile), self._to_resolve(profile))
+            wanted = max(wanted, self._to_be_thorough(profile))
         has_room = profile.rounds < _MOST_ROUNDS if is_open_ended else passes < _MOST_FIXED_PASSES
         if has_room and seconds < wanted:
             return True
-        if is_open_ended and self._to_resolve(profile) > CONFIRM_FOR_S:
+        if to_resolve > CONFIRM_FOR_S:
             self._spent_in_vain += seconds
         return False
 
@@ -72,7 +73,7 @@ class Stopping:
         if any(slot.blamed for slot in profile.slots) and not policy.updating:
             return 0
         slots = (*profile.slots, *profile.totals)
-        doubtful = [slot for slot in slots if slot.doubt not in (None, "untimed")]
+        doubtful = list(filter(has_resolvable_doubt, slots))
         if not doubtful:
             return 0
         if self._spent_in_vain >= PATIENCE_S:

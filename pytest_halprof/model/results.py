@@ -191,6 +191,15 @@ def slowdown_s(slot: Slot) -> float:
     )
 
 
+def has_resolvable_doubt(slot: Slot) -> bool:
+    """Whether more rounds could turn its time into a verdict."""
+    return slot.doubt not in (None, "untimed")
+
+
+def outermost_slots(profile: Profile) -> set[Slot]:
+    return {profile.slots[node.slot] for node in profile.tree if node.parent is None}
+
+
 def callers_above(profile: Profile, node: Node) -> Iterator[Slot]:
     """The funcs that a node lies under, innermost first."""
     while node.parent is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_halprof.model.checks import OWN, TIME_CHECK, budget_check
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
-from pytest_halprof.model.results import Profile, Site, Slot, slowdown_s
+from pytest_halprof.model.results import Profile, Site, Slot, outermost_slots, slowdown_s
 from pytest_halprof.reports.doubts import doubt_words
 from pytest_halprof.reports.lines import (
     Line,
@@ -176,8 +176,7 @@ def _unexplained_wall(profile: Profile) -> Iterator[str]:
     *copies, wall = profile.totals
     if any(slot.time_verdict == "regressed" for slot in (*profile.slots, *copies)):
         return
-    outermost = {profile.slots[node.slot] for node in profile.tree if node.parent is None}
-    parts = [slot for slot in outermost if slot.kind not in DIRECTIONS] + copies
+    parts = [slot for slot in outermost_slots(profile) if slot.kind not in DIRECTIONS] + copies
     is_known = all(slot.baseline_time_s is not None for slot in parts)
     if is_known and sum(map(slowdown_s, parts)) < slowdown_s(wall) / 2:
         yield (
