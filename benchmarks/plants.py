@@ -1,5 +1,8 @@
 """Finds the settings that make a stage or a copy slower by a given factor, timing them by hand."""
 
+import random
+import resource
+import sys
 import time
 from statistics import median
 from typing import NamedTuple
@@ -7,7 +10,12 @@ from typing import NamedTuple
 import pyopencl as cl
 from suite.pipelines import LONGEST_GAP, PIPELINES
 
-PAIRS, MOST_TRIES = 25, 8
+PAIRS, MOST_TRIES, FEW_FAULTS = 25, 8, 20
+
+
+class Cost(NamedTuple):
+    seconds: float
+    faults: int
 
 
 class Plant(NamedTuple):
@@ -31,6 +39,8 @@ class Plant(NamedTuple):
 def find_plant(kind, factor):
     queue = cl.CommandQueue(cl.create_some_context(interactive=False))
     found = {name: _search(make(queue), kind, factor) for name, make in PIPELINES.items()}
+    for name, (settings, measured) in found.items():
+        print(f"planted in {name}: {settings}, {measured:.2f}x by hand", file=sys.stderr)
     return Plant(kind, {name: s for name, (s, _) in found.items()}, [f for _, f in found.values()])
 
 
@@ -56,25 +66,32 @@ def _settings(kind, amount):
 
 
 def _factor(pipeline, method, settings):
-    plain = {"work": 1, "gap": 0}
-    return median(
-        _seconds_in(pipeline, method, settings) / _seconds_in(pipeline, method, plain)
-        for _ in range(PAIRS)
-    )
+    """Of pairs with alike page faults: malloc can hand out fresh pages on every other call."""
+    sides, ratios = [settings, {"work": 1, "gap": 0}], []
+    while len(ratios) < PAIRS:
+        order = random.sample([0, 0, 1, 1], 4)
+        costs = {side: _cost_of(pipeline, method, sides[side]) for side in order}
+        if abs(costs[0].faults - costs[1].faults) <= FEW_FAULTS:
+            ratios.append(costs[0].seconds / costs[1].seconds)
+    return median(ratios)
 
 
-def _seconds_in(pipeline, method, settings):
+def _cost_of(pipeline, method, settings):
     """During one call of the whole pipeline, so that the caches are as they will be."""
-    real, seconds = getattr(type(pipeline), method), []
+    real, costs = getattr(type(pipeline), method), []
 
     def timed(*args):
         pipeline.queue.finish()
-        start = time.perf_counter()
+        faults, start = _faults(), time.perf_counter()
         result = real(pipeline, *args)
         pipeline.queue.finish()
-        seconds.append(time.perf_counter() - start)
+        costs.append((time.perf_counter() - start, _faults() - faults))
         return result
 
     vars(pipeline).update(settings, **{method: timed})
     pipeline()
-    return sum(seconds)
+    return Cost(*map(sum, zip(*costs, strict=True)))
+
+
+def _faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
