@@ -1,8 +1,13 @@
-"""Builds the C helpers. Without a compiler the rest installs: it lacks CuPy, and costs more."""
+"""Builds the C helpers. Without a compiler the rest installs: see docs/usage.md."""
 
 from setuptools import Extension, setup
 
-HELPERS = ("backends/cupy/_trampolines", "measure/_profile_filter", "measure/_relaunch")
+HELPERS = (
+    "backends/cupy/_trampolines",
+    "backends/halide/_event_log",
+    "measure/_profile_filter",
+    "measure/_relaunch",
+)
 
 setup(
     ext_modules=[

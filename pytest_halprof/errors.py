@@ -20,6 +20,10 @@ class HookError(HalprofError):
     """A device library cannot be observed completely."""
 
 
+class CommandError(HalprofError):
+    """A program that was to be measured failed, or gave no profile."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence with the choices that are near `word`, or else with the first few."""
     known = list(dict.fromkeys(choices))

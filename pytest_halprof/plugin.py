@@ -19,10 +19,18 @@ _VALUES = {
         "also missing, stale, inconclusive, empty, or none",
     ),
     "json": ("FILE", "write the results to this file"),
+    "markdown": ("FILE", "write a report for a pull request to this file"),
+    "html": ("FILE", "write a page to this file"),
+    "trace": ("FILE", "write a trace for Perfetto to this file"),
+    "gpus": ("LIST", "give each pytest-xdist worker one of these GPUs, such as 0,1"),
 }
 _SWITCHES = {
     "strict": "also fail on a missing baseline, or when nothing was profiled",
     "copies_only": "keep no times in baselines: neither record nor compare them",
+}
+_ON_BY_DEFAULT = {
+    "benchmark": "profile and gate the tests that use pytest-benchmark's fixture",
+    "github": "on GitHub Actions, write the job summary and annotations",
 }
 
 
@@ -41,6 +49,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, text in _SWITCHES.items():
         group.addoption(_flag(name), action="store_true", default=None, help=text)
         parser.addini(f"halprof_{name}", text, type="bool")
+    for name, text in _ON_BY_DEFAULT.items():
+        parser.addini(f"halprof_{name}", text, type="bool", default=True)
     parser.addini("halprof_modules", "more packages whose functions are funcs", type="args")
 
 
@@ -64,7 +74,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     config.addinivalue_line("markers", "halprof_budget(...): the same as halprof.budget(...)")
     if _is_profiling(config):
-        from pytest_halprof.integration.run import start_run
+        from pytest_halprof.integration.start import start_run
 
         start_run(config)
 
@@ -79,7 +89,9 @@ def pytest_terminal_summary(
 
 
 def _is_profiling(config: pytest.Config) -> bool:
-    return bool(config.getoption("halprof") or config.getoption("halprof_update"))
+    # A remote worker does not get the flags in PYTEST_ADDOPTS.
+    is_told = "halprof" in getattr(config, "workerinput", ())
+    return bool(is_told or config.getoption("halprof") or config.getoption("halprof_update"))
 
 
 @pytest.fixture

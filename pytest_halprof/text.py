@@ -1,8 +1,11 @@
 """Makes users' text safe to store and to print."""
 
 import hashlib
+import re
 
 _LONGEST_STORED = 200
+# GitHub Actions obeys a line of its log that starts with `::` or holds `##[`.
+_CI_COMMAND = re.compile(r"^ *:(?=:)|##\[")
 
 
 def storable(text: str) -> str:
@@ -17,9 +20,9 @@ def storable(text: str) -> str:
 
 def printable(text: str) -> str:
     """`text` on one line, with control characters and escape codes spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", text)
 
 
 def printable_lines(text: str) -> str:

@@ -1,25 +1,34 @@
 import importlib
 import pkgutil
+import platform
 import sys
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 
 import pytest
 
 import pytest_halprof
 from profiling import CLOCK, MACHINE, spend
 from projects import Project
+from pytest_halprof.cli.main import main
 from pytest_halprof.gate import stopping
 from pytest_halprof.integration import profiler
 from pytest_halprof.measure import hooked, lanes, machine, measurement, yardstick
 
 collect_ignore = [] if sys.platform == "linux" else ["cupy_backend"]
+HAS_HALIDE = find_spec("halide") and (sys.platform, platform.machine()) == ("linux", "x86_64")
+collect_ignore += [] if HAS_HALIDE else ["halide_backend"]
+collect_ignore += [] if find_spec("torch") else ["torch_backend"]
 
 # pytester forgets the modules that a run imported, and extension modules cannot load twice.
 # The imports are optional because `make test-gpu` needs neither PyOpenCL nor Hypothesis.
 OURS = pkgutil.walk_packages(pytest_halprof.__path__, "pytest_halprof.")
 for name in ("filelock", "numpy.random", "pyopencl.array", *(module.name for module in OURS)):
-    if not name.endswith(("__main__", ".prune", ".preload")):
+    if (
+        not name.endswith(("__main__", ".prune", ".preload", ".update_from"))
+        and ".torch." not in name
+    ):
         with suppress(ModuleNotFoundError):
             importlib.import_module(name)
 
@@ -30,6 +39,32 @@ with suppress(ModuleNotFoundError):
         "untimed", deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
     )
     settings.load_profile("untimed")
+
+
+def pytest_report_header():
+    left_out = {
+        "halide_backend": "Halide's tests are left out: they need its x86-64 Linux wheel.",
+        "torch_backend": "PyTorch's tests are left out: `make test-all` installs it and runs them.",
+    }
+    return [text for folder, text in left_out.items() if folder in collect_ignore]
+
+
+@pytest.fixture(autouse=True)
+def _not_on_github_or_in_a_worker(monkeypatch):
+    """The runs that tests start would take these for their own."""
+    for name in ("GITHUB_ACTIONS", "PYTEST_XDIST_WORKER"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def halprof_command(capsys):
+    def run(*args):
+        capsys.readouterr()
+        status = main(list(map(str, args)))
+        captured = capsys.readouterr()
+        return status, captured.out + captured.err
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -214,6 +214,13 @@ def test_a_test_that_fails_in_the_working_tree_fails_the_command(repository):
     assert (status, "assert 1 == 2" in output, "\x1b" in output) == (1, True, False)
 
 
+def test_it_writes_the_reports_of_its_own_verdicts(repository, tmp_path):
+    repository.write({"product.py": CODE.format(20)})
+    report = tmp_path / "report.md"
+    assert repository.against("HEAD", f"--halprof-markdown={report}")[0] == 1
+    assert "20.0 ms against 10.0 ms" in report.read_text("utf-8")
+
+
 def test_one_more_copy_fails(repository):
     code = """
         import numpy, pyopencl as cl

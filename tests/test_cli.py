@@ -5,18 +5,6 @@ import sys
 import pytest
 
 from projects import passes
-from pytest_halprof.cli.main import main
-
-
-@pytest.fixture
-def halprof_command(capsys):
-    def run(*args):
-        capsys.readouterr()
-        status = main(args)
-        captured = capsys.readouterr()
-        return status, captured.out + captured.err
-
-    return run
 
 
 def test_show_draws_the_same_report_from_the_results_file(scripted, halprof_command):
@@ -145,7 +133,7 @@ def test_doctor_names_the_system_package_when_no_device_works(device):
     if "Portable" not in device.queue.device.platform.name:
         pytest.skip("only PoCL's devices can be hidden")
     command = [sys.executable, "-m", "pytest_halprof", "doctor"]
-    environment = os.environ | {"POCL_DEVICES": "none"}
+    environment = os.environ | {"POCL_DEVICES": "none", "VK_ICD_FILENAMES": "none"}
     run = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert run.returncode == 1
     assert "apt-get install pocl-opencl-icd" in run.stdout

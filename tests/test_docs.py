@@ -35,8 +35,10 @@ def blocks(language):
     return found
 
 
-# The README's example is CuPy, and runs with that back end's tests.
-@pytest.mark.parametrize("example", [b for b in blocks("python") if "README" not in b.id])
+# The CuPy and PyTorch examples run with those back ends' tests.
+@pytest.mark.parametrize(
+    "example", [b for b in blocks("python") if not b.id.startswith(("README", "pytorch"))]
+)
 def test_python_examples(scripted, example):
     scripted.pytester.syspathinsert(ROOT)
     scripted.write(FIXTURES + example)

@@ -41,9 +41,10 @@ def test_format_1_opens_whole():
     assert_holds(tests, json.loads(RESULTS.read_text())["tests"])
 
 
-def test_format_2_opens_whole():
-    entries = msgspec.to_builtins(read_baseline(WITH_REFERENCE))
-    assert_holds(entries, json.loads(WITH_REFERENCE.read_text())["baselines"])
+@pytest.mark.parametrize("path", [WITH_REFERENCE, DATA / "baseline-format-3.json"], ids=["2", "3"])
+def test_later_formats_open_whole(path):
+    entries = msgspec.to_builtins(read_baseline(path))
+    assert_holds(entries, json.loads(path.read_text())["baselines"])
 
 
 @pytest.mark.parametrize(

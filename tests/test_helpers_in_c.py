@@ -54,7 +54,8 @@ def test_repeated_launches_are_billed_to_their_own_funcs(
     kernels = {s.func: (s.count, s.time_s) for s in profile.slots if s.kind == "kernel"}
     assert kernels == {"step": (10, 0.0001), "pipeline": (20, 0.0002)}
     assert paths(profile) == ["pipeline", "pipeline/step", "pipeline/step/bump", "pipeline/bump"]
-    assert (sum(calls) <= 6) == is_compiled
+    on_the_timeline = 30
+    assert (sum(calls) - on_the_timeline <= 3) == is_compiled
 
 
 def test_a_repeated_launch_that_raises_leaves_the_turn_free(device, queue, is_compiled):

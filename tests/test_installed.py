@@ -86,7 +86,8 @@ def test_the_gate_works_in_a_project_of_its_own(source, tmp_path, requirement):
     update = (environment / "bin/halprof", "update")
     check = (python, "-m", "pytest", "--halprof", "--halprof-strict", "--halprof-fail-on=copies")
     run(*update, cwd=project)
-    output = run(*check, cwd=project, status=1, STRAY="1")
+    output = run(*check, "--halprof-html=page.html", cwd=project, status=1, STRAY="1")
+    assert "2 copies averaging 16 B" in (project / "page.html").read_text("utf-8")
     assert "out in pipeline: 2 copies averaging 16 B, against 1 copy of 16 B" in output
     assert "1 copy of 16 B at test_pipeline.py:13" in output
     run(*update, cwd=project, STRAY="1")
@@ -100,4 +101,5 @@ def test_the_wheel_is_abi3_and_holds_the_helpers_if_they_could_be_built(source, 
         names = archive.namelist()
     assert "-cp311-abi3-" in built.name
     helpers = {Path(name).name.partition(".")[0] for name in names if name.endswith(".abi3.so")}
-    assert helpers == ({"_trampolines", "_relaunch", "_profile_filter"} if has_compiler else set())
+    expected = {"_event_log", "_profile_filter", "_relaunch", "_trampolines"}
+    assert helpers == (expected if has_compiler else set())

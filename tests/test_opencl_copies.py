@@ -204,7 +204,12 @@ def test_an_alias_that_is_garbage_is_not_pointed_out(device):
 
 def test_an_alias_taken_during_the_measurement_is_given_the_real_function(device):
     namespace = {}
-    seen(lambda: namespace.setdefault("alias", cl.enqueue_map_buffer) and None, rounds=1, warmup=0)
+
+    def pipeline():
+        namespace["alias"] = cl.enqueue_map_buffer
+        gc.collect()  # An old holder is found after every young one.
+
+    seen(pipeline, rounds=1, warmup=0)
     assert namespace["alias"] is cl._cl.enqueue_map_buffer
 
 

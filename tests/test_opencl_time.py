@@ -35,7 +35,7 @@ def assert_slow_stage_holds_the_time(profile):
     for other in profile.slots:
         if other.name == "fast_stage" or other.kind == "to_host":
             assert other.time_s < slow / 10, other.name
-    assert profile.wall_s > slow / 5
+    assert profile.wall_s > SLOW_S / 5
 
 
 @pytest.mark.parametrize("blocking", [True, False])

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -31,7 +32,8 @@ def line_of(path, text):
 def test_the_committed_baselines_hold_copies_and_no_times(pytestconfig):
     store = Store(pytestconfig.rootpath / ".halprof")
     entries = [entry for module in store.modules() for entry in store.read(module)]
-    assert len(entries) == len(list(pytestconfig.rootpath.glob("sample_pipelines/*/test_*.py")))
+    modules = pytestconfig.rootpath.glob("sample_pipelines/*/test_*.py")
+    assert len(entries) == sum(module.read_text().count("def test_") for module in modules)
     assert all(entry.copies and not entry.machines for entry in entries)
 
 
@@ -53,3 +55,13 @@ def test_flipping_the_switches_fails_and_an_update_accepts_it(checkout, monkeypa
 
     assert run(samples, "pytest_halprof", "update")[0] == 0
     assert run(samples, *check)[0] == 0
+
+
+@pytest.mark.skipif(not find_spec("halide"), reason="needs Halide")
+def test_the_halide_blurs_switch_fails_and_names_both_buffers(checkout, monkeypatch):
+    monkeypatch.setenv("PASS_ON_CPU", "1")
+    test = "sample_pipelines/with_halide/test_blur.py"
+    status, output = run(checkout, "pytest", "--halprof", "--halprof-copies-only", test)
+    assert status == 1
+    assert "scaled in Blur.__call__: new, 1 copy of 1.03 MiB" in output
+    assert "blur_h in Blur.__call__: new, 1 copy of 1.02 MiB" in output

@@ -17,6 +17,12 @@ from projects import failure, passes
         (["--halprof-json=.halprof/test_it.py.json"], "is a baseline's name"),
         (["--halprof-json=."], "cannot be written"),
         (["--halprof-json=test_it.py/out.json"], "cannot be written"),
+        (["--halprof-html=/proc/report.html"], "cannot be written"),
+        ([f"--halprof-markdown={'x' * 300}"], "cannot be written"),
+        (["--halprof-trace=/dev/null"], "not a regular file"),
+        (["--halprof-html=out", "--halprof-trace=./out"], "is already the html report"),
+        (["--halprof-gpus=all"], "must list GPUs by number or UUID"),
+        (["-o", "halprof_benchmark=perhaps"], "halprof_benchmark has a wrong value"),
     ],
 )
 def test_a_bad_setting_stops_the_run_before_it_starts(project, args, message):

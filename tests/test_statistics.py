@@ -89,6 +89,13 @@ def test_a_faster_device_does_not_cancel_the_allowance_for_a_slower_host():
     assert judge_times(before, now, (), rule).doubt == "slower_machine"
 
 
+@pytest.mark.parametrize(("now", "verdict"), [(11, "inconclusive"), (12.1, "regressed")])
+def test_a_faster_reference_does_not_fail_a_copy_that_is_within_the_tolerance(now, verdict):
+    before = Rounds([10] * 10, reference={"copy": [1.15] * 10})
+    after = Rounds([now] * 10, reference={"copy": [1] * 10})
+    assert judge_times(before, after, (), Rule(0.2, shares={"copy": 1})).verdict == verdict
+
+
 def test_rounds_with_chance_page_faults_are_left_out():
     mixed = Rounds([0.001, 0.004] * 10, faults=[0, 1000] * 10)
     assert judged([0.001] * 10, mixed) == "unchanged"

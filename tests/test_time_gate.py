@@ -118,7 +118,8 @@ def test_a_baseline_under_noise_gets_a_warning_and_a_quiet_update_replaces_it(sc
     scripted.baseline.unlink()
     assert "under noise" not in passes(scripted.update())
     scripted.baseline.unlink()
-    stages(inner="work((1, 2, 40, 50, 60, 3, 4, 2, 70)[next(N) % 9])")
+    whole_cycles = "@pytest.mark.halprof(rounds=27)"
+    stages(inner="work((1, 2, 40, 50, 60, 3, 4, 2, 70)[next(N) % 9])", marker=whole_cycles)
     assert "under noise: the middle half of the times of inner spans" in passes(scripted.update())
     stages(inner="work(6)")
     assert "the baseline's times vary too much" in passes(scripted.check())

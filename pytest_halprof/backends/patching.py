@@ -28,8 +28,10 @@ def places_holding(value: object) -> Iterator[Place]:
             yield Place(partial(_cell_contents, holder), partial(setattr, holder, "cell_contents"))
             continue
         namespace = holder if type(holder) is dict else instance_attributes(holder)
-        for key in [key for key, held in list(namespace.items()) if held is value]:
-            yield Place(partial(namespace.get, key), partial(namespace.__setitem__, key))
+        # No comprehension: on Python 3.11 it would put `value` in a cell, which is a holder too.
+        for key, held in list(namespace.items()):
+            if held is value:
+                yield Place(partial(namespace.get, key), partial(namespace.__setitem__, key))
 
 
 def _cell_contents(cell: CellType) -> object:

@@ -1,14 +1,19 @@
 """What a back end and the recorder may ask of each other."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from types import CodeType
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pytest_halprof.model.names import Direction
 
 Clock = Callable[[], int]
 """Nanoseconds."""
+Variables = Callable[[], Mapping[str, Any]]
+"""Reads those of a running frame."""
+Watcher = Callable[[Variables], AbstractContextManager[object]]
+"""Is entered and left, each in a turn, as a library's function starts and ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +21,7 @@ class Device:
     backend: str
     name: str
     versions: tuple[str, ...]
+    has_counted_copies: bool = True
 
 
 class Region(NamedTuple):
@@ -36,6 +42,38 @@ class Copy(NamedTuple):
     destination: Region | None
     may_be_staged: bool = False
     """Whether the library may have put the data into a buffer of its own first."""
+    name: str | None = None
+    """The library's own, which only `halprof.name` overrides."""
+    faults: int | None = None
+    """Its page faults, if it is reported later than it ended."""
+
+
+class Part(NamedTuple):
+    """Of a pipeline that a library runs by itself: a func by its id, or a buffer's copies."""
+
+    kind: Literal["func"] | Direction
+    name: str
+
+
+class Span(NamedTuple):
+    """Time that is shared out by the samples of all spans in that place, in all rounds."""
+
+    place: Hashable
+    nanoseconds: int
+    samples: Mapping[Part | None, float] | None
+    """The part None is the func that called the library. None if no other part can run in it."""
+    owner: Part | None = None
+    """Whose it is, exactly, as long as no sample says otherwise."""
+    on_device: bool = False
+    faults: int = 0
+
+
+class PastCopy(NamedTuple):
+    """One that a pipeline made between two of its spans."""
+
+    device: Device
+    copy: Copy
+    nanoseconds: int
 
 
 class Launch(NamedTuple):
@@ -64,9 +102,19 @@ class Sink(Protocol):
     """
 
     clock: Clock
+    tracker_codes: Sequence[CodeType]
+    """What Python runs of ours at every call and return."""
 
     @property
     def turn(self) -> AbstractContextManager[None]: ...
+
+    @property
+    def is_tracking(self) -> bool:
+        """Not during setup and teardown, or the first calls of the warm-up."""
+
+    @property
+    def wants_each_event(self) -> bool:
+        """While it does, the `relauncher` must not take any launch."""
 
     def kernel(self, device: Device, name: str, elapsed: int | None) -> Ticket | None: ...
 
@@ -80,14 +128,41 @@ class Sink(Protocol):
     def work(self, device: Device, elapsed: int | None) -> Ticket | None:
         """Device work with no slot of its own, such as a fill. It is billed to its func."""
 
+    def pipeline(self, parts: Sequence[Part], steps: Sequence[Span | PastCopy]) -> None:
+        """One run, in order, under the current func."""
+
     def saw(self, device: Device) -> None:
         """The device was used, though perhaps for nothing that a hook can report."""
 
     def waited(self, elapsed: int) -> None:
         """Time spent on earlier work that no hook saw. It is billed to the current func."""
 
+    def spent(self, elapsed: int) -> None:
+        """The library's own time on the host during a turn. It is billed to the current func."""
+
+    def billed(self) -> int:
+        """A running total of this thread's reported device and copy times."""
+
+    def is_capturing(self) -> bool:
+        """Whether any back end is capturing a graph, which a wait for the device would spoil."""
+
+    def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
+        """Follow a library's function in tracked calls, without touching it."""
+
+    def func(self, identity: str, is_opaque: bool) -> AbstractContextManager[None]:
+        """A library's stage. Enter and leave it in a turn. An opaque one has no funcs inside."""
+
+    def values_in_scope(self) -> Iterator[object]:
+        """The variables of the user's frames, innermost first."""
+
     def warn(self, text: str, always: bool = False) -> None:
         """Add a line to the report: if this round is being recorded, or `always`."""
+
+    def blind_spot(self, text: str) -> None:
+        """The same, for something that cannot be seen and needs no remedy."""
+
+    def fail(self, reason: str) -> None:
+        """Fail the test, unless this is outside the tracked call."""
 
 
 class Probe(Protocol):
@@ -103,8 +178,11 @@ class Probe(Protocol):
         """To the device and back."""
 
 
-class Backend(Protocol):
-    """Lives for one measurement, from `attach` to `detach`."""
+class Backend:
+    """Lives for one measurement, from `attach` to `detach`. It overrides what it needs."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
 
     def attach(self) -> None:
         """Set the hooks, or raise HookError."""
@@ -115,14 +193,22 @@ class Backend(Protocol):
     def set_synced(self, synced: bool) -> None:
         """Either sync after each command and report it, or stay out of the way."""
 
+    def set_tracking(self, is_tracking: bool) -> None:
+        """Called on the measuring thread, right around a tracked call."""
+
     def drain(self) -> None:
         """Wait for all queued work, as far as that cannot deadlock."""
 
     def may_have_unseen_work(self) -> bool:
         """Whether there are signs that this thread has queued work since its last `drain`."""
+        return False
+
+    def is_capturing(self) -> bool:
+        return False
 
     def probes(self, devices: Collection[Device]) -> list[Probe]:
         """One for each of these devices that is this back end's."""
+        return []
 
     def end_round(self) -> None:
         """Let go of what the call left behind. Raises HookError if it could not be timed."""

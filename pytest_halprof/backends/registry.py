@@ -17,6 +17,8 @@ class SelfTest(NamedTuple):
     device: str
     size: int
     run: Callable[[], None]
+    launches: int = 1
+    """0 where the back end has no slots for kernels."""
 
 
 class Adapter(Protocol):
@@ -68,6 +70,19 @@ BACKENDS = (
         ),
         install_hint="Install pytest-halprof with its `cuda12` or `cuda13` extra.",
         device_hint="CuPy needs an NVIDIA GPU, its driver, and the CUDA toolkit of its wheel.",
+    ),
+    BackendSpec(
+        name="halide",
+        library="halide",
+        blind_spots=(
+            "Funcs that are inlined or computed inside another's kernel, or pipelines that were "
+            "compiled ahead of time"
+        ),
+        install_hint="Install pytest-halprof with its `halide` extra.",
+        device_hint=(
+            "Halide's CPU targets need no device. For the others, install your GPU's driver, or "
+            "a CPU device (Debian and Ubuntu: apt-get install mesa-vulkan-drivers)."
+        ),
     ),
 )
 

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from pytest_halprof.cli.compare import report
 from pytest_halprof.cli.git_export import checkout_around, commit_of, export, is_clean_at
 from pytest_halprof.cli.sides import Answer, Run, Side, SideError
+from pytest_halprof.cli.view import View
 from pytest_halprof.gate.accept import as_baseline
 from pytest_halprof.gate.cautions import without_cautions
 from pytest_halprof.gate.compare import compare, without_verdicts
 from pytest_halprof.gate.policy import Policy
 from pytest_halprof.gate.pooling import pool
-from pytest_halprof.gate.results_file import write_results
 from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.results import Profile, has_resolvable_doubt, is_single_call
 from pytest_halprof.reports.lines import title
@@ -102,9 +102,9 @@ class _Contest:
     def report(self) -> tuple[str, int]:
         first = self._runs[self._now.name][0]
         results = replace(first.results, tests=tuple(self._judged.values()))
-        if first.answer.json is not None:
-            write_results(Path(first.answer.json), results)
-        text, status = report(results, self._policy(), list(self._remarks()))
+        answer = first.answer
+        view = View(answer.reports, answer.in_full, Path(answer.root) if answer.github else None)
+        text, status = report(results, self._policy(), list(self._remarks()), view)
         failures = [
             printable_lines(run.output)
             for side in (self._before, self._now)

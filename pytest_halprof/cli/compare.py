@@ -5,33 +5,33 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_halprof.cli.saved_runs import read_run
+from pytest_halprof.cli.view import View
 from pytest_halprof.errors import UsageError
 from pytest_halprof.gate.accept import as_baseline
 from pytest_halprof.gate.compare import compare, without_verdicts
 from pytest_halprof.gate.policy import Policy, parse_fail_on
-from pytest_halprof.gate.results_file import read_results
 from pytest_halprof.gate.store import Store
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.names import split_test_id
-from pytest_halprof.model.results import Profile, Results
+from pytest_halprof.model.results import Profile, Results, lost_tests
 from pytest_halprof.reports.failure import explain
-from pytest_halprof.reports.lines import Line, as_text
-from pytest_halprof.reports.terminal import render
 from pytest_halprof.text import printable
 from pytest_halprof.units import parse_tolerance
 
 
 def compare_files(
-    before: Path, after: Path, tolerance_text: str | None, fail_on: str | None
+    before: Path, after: Path, tolerance_text: str | None, fail_on: str | None, view: View
 ) -> tuple[str, int]:
+    view.files.check(before, after)
     policy = Policy() if fail_on is None else Policy(parse_fail_on(fail_on, "--fail-on"))
     tolerance = DEFAULT_TOLERANCE
     if tolerance_text is not None:
         tolerance = parse_tolerance(tolerance_text, "--tolerance")
-    earlier = () if before.is_dir() else read_results(before).tests
+    earlier = () if before.is_dir() else read_run(before).tests
     entries_of = _from_folder(before) if before.is_dir() else _from_profiles(earlier)
-    results = read_results(after)
+    results = read_run(after)
     profiles = [
         policy.decide(compare(without_verdicts(profile), entries_of(profile.id), tolerance))
         for profile in results.tests
@@ -43,16 +43,17 @@ def compare_files(
         )
     absent = {p.id for p in earlier} - {p.id for p in profiles}
     remarks = [f"  only in {before}: {test_id}" for test_id in sorted(absent)]
-    return report(replace(results, tests=tuple(profiles)), policy, remarks)
+    return report(replace(results, tests=tuple(profiles)), policy, remarks, view)
 
 
-def report(results: Results, policy: Policy, remarks: list[str]) -> tuple[str, int]:
+def report(results: Results, policy: Policy, remarks: list[str], view: View) -> tuple[str, int]:
     """The tables and then the causes of failure, and the exit status."""
-    lines = [*render(results), *map(Line, remarks)]
+    tables = "\n".join((view.present(results), *map(printable, remarks)))
     causes = [(p.id, explain(p) or "The test failed.") for p in results.tests if _has_failed(p)]
-    if "empty" in policy.fail_on:
-        causes += ((test_id, "Nothing was profiled.") for test_id in results.unmeasured)
-    parts = [as_text(lines), *(f"{printable(test_id)}\n{cause}" for test_id, cause in causes)]
+    lost = lost_tests(results)
+    empty = results.unmeasured if "empty" in policy.fail_on else ()
+    causes += ((test_id, "Nothing was profiled.") for test_id in dict.fromkeys((*lost, *empty)))
+    parts = [tables, *(f"{printable(test_id)}\n{cause}" for test_id, cause in causes)]
     return "\n\n".join(parts), int(bool(causes))
 
 

@@ -63,7 +63,10 @@ def _finding(test: SelfTest) -> str:
     if profile.errors:
         return f"fails: {test.device}: {profile.errors[0]}"
     seen = [(slot.kind, slot.count, slot.bytes) for slot in profile.slots if slot.kind != "func"]
-    if seen != [("to_device", 1, test.size), ("kernel", 1, None), ("to_host", 1, test.size)]:
+    if any(slot.count is None for slot in profile.totals[:-1]):
+        return f"{_WORKS}{test.device}, in part. {' '.join(profile.warnings)}"
+    kernels = [("kernel", 1, None)] * test.launches
+    if seen != [("to_device", 1, test.size), *kernels, ("to_host", 1, test.size)]:
         return f"fails: {test.device}: an upload, a kernel and a download were seen as {seen}"
     return f"{_WORKS}{test.device}"
 

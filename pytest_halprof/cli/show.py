@@ -3,25 +3,32 @@
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_halprof.cli.saved_runs import read_run
+from pytest_halprof.cli.view import View
 from pytest_halprof.errors import UsageError
-from pytest_halprof.gate.results_file import IsABaseline, read_results
+from pytest_halprof.gate.results_file import IsABaseline
 from pytest_halprof.gate.store import DEFAULT_FOLDER, Store, read_baseline
 from pytest_halprof.reports.baselines import render_entries
 from pytest_halprof.reports.lines import as_text
-from pytest_halprof.reports.terminal import render
 
 
-def show(path: Path | None) -> str:
+def show(path: Path | None, view: View) -> str:
     path = path or _nearest_folder()
+    view.files.check(path)
+    # By its name first, so that a damaged baseline gets a baseline's remedy.
+    if not path.is_dir() and not path.name.endswith(".py.json"):
+        with suppress(IsABaseline):
+            return view.present(read_run(path))
+    if view.files.paths or view.github_root:
+        raise UsageError(
+            f"{path} holds baselines, and a report is of a run. Name a results file, from "
+            "`pytest --halprof --halprof-json=FILE`."
+        )
     if path.is_dir():
         store = Store(path)
         if not store.modules():
             raise UsageError(f"{path} holds no baselines. Record some with `halprof update`.")
         return as_text(line for m in store.modules() for line in render_entries(m, store.read(m)))
-    # By its name first, so that a damaged baseline gets a baseline's remedy.
-    if not path.name.endswith(".py.json"):
-        with suppress(IsABaseline):
-            return as_text(render(read_results(path)))
     return as_text(render_entries(path.stem, read_baseline(path)))
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from pytest_halprof.cli.report_files import ReportFiles
 from pytest_halprof.errors import UsageError
 from pytest_halprof.gate.results_file import read_results
 from pytest_halprof.measure.user_code import is_environment
@@ -35,7 +36,9 @@ class Answer(msgspec.Struct):
     root: str
     fail_on: list[str]
     copies_only: bool
-    json: str | None
+    reports: ReportFiles
+    github: bool
+    in_full: bool
     foreign: list[str] = []
 
 

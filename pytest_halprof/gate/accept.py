@@ -1,17 +1,25 @@
 """Folds a profile into a baseline, changing no more than it must."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from pytest_halprof.gate.matching import entry_for, vanished_backends
 from pytest_halprof.gate.slot_rounds import SlotRounds
 from pytest_halprof.gate.store import Store
-from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredCopy
+from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredBuffer, StoredCopy
 from pytest_halprof.model.names import DIRECTIONS, split_test_id
-from pytest_halprof.model.results import Profile, Slot, is_gone, is_single_call
+from pytest_halprof.model.results import (
+    Profile,
+    Slot,
+    has_uncounted_copies,
+    is_gone,
+    is_single_call,
+)
 
 _STORED_ROUNDS, _ROUNDS_IN_MEMORY = 31, 400
+_Buffer = TypeVar("_Buffer", bound=StoredBuffer)
 
 
 def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> list[Edit]:
@@ -27,7 +35,9 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
             by_test.setdefault(entry.test, {})[entry.key] = entry
         for profile in by_module[module]:
             siblings = by_test.setdefault(split_test_id(profile.id)[1], {})
-            accepted = accept(profile, list(siblings.values()), with_times)
+            accepted = accept(
+                profile, list(siblings.values()), with_times and has_judged_times(profile)
+            )
             siblings.update({key: _rearmed(entry, profile) for key, entry in siblings.items()})
             siblings[accepted.key] = accepted
         return [entry for siblings in by_test.values() for entry in siblings.values()]
@@ -38,6 +48,11 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
 def as_baseline(profile: Profile) -> Entry:
     """For a comparison on the spot, which need not be sparing with rounds."""
     return accept(profile, (), most_rounds=_ROUNDS_IN_MEMORY)
+
+
+def has_judged_times(profile: Profile) -> bool:
+    """Not from a run for copies only, which has no reference for its times."""
+    return any(slot.time_verdict for slot in (*profile.slots, *profile.totals))
 
 
 def is_recorded_afresh(profile: Profile, slot: Slot) -> bool:
@@ -65,13 +80,19 @@ def accept(
     if with_times and not is_single_call(profile):
         machines[profile.machine] = _times(profile, machines.get(profile.machine), most_rounds)
     without = {*vanished_backends(profile, entries), *(old.accepted_without if old else ())}
-    copies = sorted(_copies(profile), key=lambda copy: copy.key)
+    # Machines that can count and those that cannot each leave the others' record alone.
+    copies, uncounted = (old.copies, old.uncounted) if old else ((), None)
+    if has_uncounted_copies(profile):
+        uncounted = _sorted_unless_same(_buffers(profile), uncounted or ())
+    else:
+        copies = _sorted_unless_same(_copies(profile), copies)
     return Entry(
         test=split_test_id(profile.id)[1],
         label=profile.label,
         backends=profile.backends,
         accepted_without=tuple(sorted(without)),
-        copies=old.copies if old and set(old.copies) == set(copies) else tuple(copies),
+        copies=copies,
+        uncounted=uncounted,
         machines=tuple(machines[name] for name in sorted(machines)),
     )
 
@@ -87,6 +108,18 @@ def _rearmed(entry: Entry, profile: Profile) -> Entry:
 
 def _measured(profile: Profile) -> list[Slot]:
     return [slot for slot in (*profile.slots, *profile.totals) if not is_gone(slot)]
+
+
+def _sorted_unless_same(new: Iterable[_Buffer], old: tuple[_Buffer, ...]) -> tuple[_Buffer, ...]:
+    ordered = tuple(sorted(new, key=lambda buffer: buffer.key))
+    return old if set(old) == set(ordered) else ordered
+
+
+def _buffers(profile: Profile) -> Iterator[StoredBuffer]:
+    for direction in DIRECTIONS:
+        for slot in profile.slots:
+            if slot.kind == direction and not is_gone(slot):
+                yield StoredBuffer(kind=direction, name=slot.name, func_id=slot.func_id)
 
 
 def _copies(profile: Profile) -> Iterator[StoredCopy]:

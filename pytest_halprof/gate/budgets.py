@@ -2,14 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from math import hypot
 from statistics import median
 from typing import Literal, TypeVar
 
 from pytest_halprof.errors import suggest
 from pytest_halprof.gate.limits import Budget, Measure
-from pytest_halprof.gate.statistics import by_pass, median_interval
-from pytest_halprof.model.names import DIRECTIONS, func_spellings, matches
-from pytest_halprof.model.results import BudgetResult, Node, Profile, Slot, is_single_call, total
+from pytest_halprof.gate.statistics import by_pass, median_interval, sampling_margins
+from pytest_halprof.model.names import DIRECTIONS, func_spellings, inline_reductions_beside, matches
+from pytest_halprof.model.results import (
+    BudgetResult,
+    Node,
+    Profile,
+    Slot,
+    has_uncounted_copies,
+    is_single_call,
+    total,
+)
 
 _Number = TypeVar("_Number", int, float)
 
@@ -38,7 +47,9 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetResult]:
         unmatched = budget.kind and not nodes and budget.pattern != "*"
         reason = _no_match(profile, budget) if unmatched else None
         if measure == "max_time":
-            outcome = _time_outcome(series, profile.passes, limit)
+            error = hypot(*(profile.slots[index].sampling_error_s or 0 for index in slots))
+            outcome = _time_outcome(series, profile.passes, limit, error)
+            reason = reason or _left_out(profile, slots)
             yield result(actual=median(series), outcome=outcome, reason=reason)
         else:
             over = max(series) > limit
@@ -48,12 +59,28 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetResult]:
 
 
 def _time_outcome(
-    samples: Sequence[float], passes: Sequence[int], limit: float
+    samples: Sequence[float], passes: Sequence[int], limit: float, sampling_error: float
 ) -> Literal["passed", "exceeded", "inconclusive"]:
     is_always_over = all(median(part) > limit for part in by_pass(samples, passes))
-    if is_always_over and median_interval(samples).low > limit:
+    to_pass, to_fail = sampling_margins(sampling_error)
+    if is_always_over and median_interval(samples).low - to_fail > limit:
         return "exceeded"
-    return "passed" if median(samples) <= limit else "inconclusive"
+    return "passed" if median(samples) + to_pass <= limit else "inconclusive"
+
+
+def _left_out(profile: Profile, indices: Sequence[int]) -> str | None:
+    """Halide does not say which Func on the CPU an inline reduction belongs to."""
+    funcs = {i: slot for i, slot in enumerate(profile.slots) if slot.kind == "func"}
+    others = [slot.func_id or "" for index, slot in funcs.items() if index not in indices]
+    on_cpu = (s for i, s in funcs.items() if i in indices and not _is_mostly_on_device(s))
+    found = {name for s in on_cpu for name in inline_reductions_beside(s.func_id or "", others)}
+    if not found:
+        return None
+    return f"Halide times inline reductions apart, so this leaves out {', '.join(sorted(found))}."
+
+
+def _is_mostly_on_device(slot: Slot) -> bool:
+    return (slot.device_s or 0) > (slot.time_s or 0) / 2 and not slot.sampling_error_s
 
 
 def _matches(slot: Slot, pattern: str) -> bool:
@@ -114,6 +141,8 @@ def _names(profile: Profile, kind: str | None) -> list[str]:
 def _series(
     profile: Profile, budget: Budget, nodes: list[Node], measure: Measure
 ) -> Sequence[float] | None:
+    if measure != "max_time" and budget.kind in DIRECTIONS and has_uncounted_copies(profile):
+        return None
     if measure == "max_count":
         return _add([node.counts for node in nodes], profile.rounds)
     if measure == "max_bytes":
@@ -137,4 +166,6 @@ def _add(parts: list[tuple[_Number, ...] | None], rounds: int) -> list[_Number] 
 def _why_unseen(profile: Profile, measure: Measure) -> str:
     if measure == "max_time" and is_single_call(profile):
         return "One cold call gives no time to judge. Allow more rounds, or drop max_time."
+    if measure != "max_time" and has_uncounted_copies(profile):
+        return "Counts and bytes are not available from Halide's report. Use max_time."
     return "That figure could not be observed. The warnings in the report say why."

@@ -1,6 +1,7 @@
 """Compares a profile with its baseline and gives each slot its verdicts."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 from msgspec.structs import replace
@@ -9,13 +10,14 @@ from pytest_halprof.gate.blame import with_blame
 from pytest_halprof.gate.cautions import without_cautions
 from pytest_halprof.gate.matching import entry_for, entry_with_fewer_backends, vanished_backends
 from pytest_halprof.gate.time_judge import TimeJudge
-from pytest_halprof.model.baseline import Entry, StoredCopy, StoredTime
-from pytest_halprof.model.names import DIRECTIONS, func_spellings
+from pytest_halprof.model.baseline import Entry, StoredBuffer, StoredTime
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
 from pytest_halprof.model.results import (
     Profile,
     Slot,
     SlotKey,
     Verdict,
+    has_uncounted_copies,
     is_gone,
     is_single_call,
 )
@@ -29,7 +31,10 @@ def compare(
     machine = entry.times_on(profile.machine) if entry and with_times else None
     without = entry.accepted_without if entry else ()
     entry = entry or entry_with_fewer_backends(profile, entries)
-    copies = _CopyJudge(profile, entry)
+    is_counted = not has_uncounted_copies(profile)
+    if entry and entry.backends and (not entry.copies if is_counted else entry.uncounted is None):
+        entry = machine = None  # It was recorded the other way.
+    copies = (_CopyJudge if is_counted else _BufferJudge)(profile, entry)
     times = TimeJudge(profile, machine, tolerance)
 
     def judged(slot: Slot) -> Slot:
@@ -57,7 +62,7 @@ def without_verdicts(profile: Profile) -> Profile:
     """A profile from a results file as it was measured, ready for another comparison."""
     verdicts = "time_verdict", "time_ratio", "reference_ratio", "doubt", "copies_verdict"
     figures = "baseline_time_s", "baseline_count", "baseline_bytes"
-    blank = {**dict.fromkeys(verdicts + figures), "blamed": False}
+    blank = {**dict.fromkeys(verdicts + figures), "blamed": False, "baseline_samples_s": ()}
     return replace(
         without_cautions(profile),
         slots=tuple(replace(slot, **blank) for slot in profile.slots if not is_gone(slot)),
@@ -92,11 +97,28 @@ class _CopyJudge:
         return "regressed" if max(changes) > 0 else "improved" if min(changes) < 0 else "unchanged"
 
 
+class _BufferJudge:
+    """Where copies cannot be counted, the buffers that are copied still can."""
+
+    def __init__(self, profile: Profile, entry: Entry | None) -> None:
+        self.stored = {buffer.key: buffer for buffer in entry.uncounted or ()} if entry else {}
+        self._has_baseline = entry is not None
+        self._growth = Counter(slot.kind for slot in profile.slots)
+        self._growth.subtract(buffer.kind for buffer in self.stored.values())
+
+    def judge(self, slot: Slot) -> Slot:
+        verdict: Verdict = "unchanged" if slot.key in self.stored else "new"
+        if slot.key == (slot.kind, TOTAL, "") and self._has_baseline:
+            growth = self._growth[slot.kind]
+            verdict = "regressed" if growth > 0 else "improved" if growth < 0 else "unchanged"
+        return replace(slot, copies_verdict=verdict)
+
+
 def _gone(
-    profile: Profile, copies: dict[SlotKey, StoredCopy], times: dict[SlotKey, StoredTime]
+    profile: Profile, copies: Mapping[SlotKey, StoredBuffer], times: dict[SlotKey, StoredTime]
 ) -> Iterable[Slot]:
     present = {slot.key for slot in (*profile.slots, *profile.totals)}
-    stored: dict[SlotKey, StoredCopy | StoredTime] = {**times, **copies}
+    stored: dict[SlotKey, StoredBuffer | StoredTime] = {**times, **copies}
     for key, record in stored.items():
         # A copy that another machine's update removed lingers among this machine's times.
         if key in present or (record.kind in DIRECTIONS and key not in copies):
@@ -112,6 +134,6 @@ def _gone(
             time_verdict="gone" if key in times else None,
             copies_verdict="gone" if key in copies else None,
             baseline_time_s=median(times[key].samples_s) if key in times else None,
-            baseline_count=record.count,
-            baseline_bytes=record.bytes,
+            baseline_count=getattr(record, "count", None),
+            baseline_bytes=getattr(record, "bytes", None),
         )

@@ -44,6 +44,14 @@ def read_json(path: Path, kind: FileKind) -> dict[str, Any]:
     return dict(document)
 
 
+def read_log(path: Path, kind: FileKind) -> str:
+    """Another program's output, in which a stray byte does no harm."""
+    try:
+        return _decode(_read(path, kind.most_bytes), "replace")
+    except _Unreadable as problem:
+        raise _error(path, kind, problem.cause, problem.remedy) from None
+
+
 def convert(document: dict[str, Any], schema: type[_T], path: Path, kind: FileKind) -> _T:
     try:
         return msgspec.convert(document, schema)
@@ -69,10 +77,10 @@ def _read(path: Path, most_bytes: int) -> bytes:
         raise _Unreadable(str(error.strerror), "Check its path and permissions.") from None
 
 
-def _decode(data: bytes) -> str:
+def _decode(data: bytes, errors: str = "strict") -> str:
     encoding = json.detect_encoding(data)
     try:
-        return codecs.decode(data, encoding).lstrip("\N{BYTE ORDER MARK}")
+        return codecs.decode(data, encoding, errors).lstrip("\N{BYTE ORDER MARK}")
     except UnicodeDecodeError as error:
         raise _Unreadable(f"byte {error.start} is not valid {error.encoding.upper()}") from None
 

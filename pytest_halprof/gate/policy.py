@@ -28,6 +28,8 @@ class Policy:
     fail_on: frozenset[str] = frozenset(DEFAULT)
     updating: bool = False
     copies_only: bool = False
+    keeps_results: bool = False
+    """Then `halprof update --from` may make a baseline of them."""
     least_seconds: float = 0
     """To measure for, where the test does not say."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from math import hypot
 from statistics import median
 from typing import Any
 
@@ -57,6 +58,7 @@ def _slot(parts: list[Slot | None], first: Slot, lengths: list[int]) -> Slot:
     return replace(
         first,
         time_s=median(samples) if samples else None,
+        sampling_error_s=hypot(*(p.sampling_error_s or 0 for p in present)) / len(present) or None,
         device_s=median(on_device) if on_device else None,
         count=None if first.count is None else max(part.count or 0 for part in present),
         bytes=None if first.bytes is None else max(part.bytes or 0 for part in present),

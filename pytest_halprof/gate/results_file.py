@@ -1,10 +1,9 @@
-"""Reads and writes the file of `--halprof-json`."""
+"""Reads the file of `--halprof-json`."""
 
 from pathlib import Path
 
 from pytest_halprof.errors import FileError
 from pytest_halprof.gate.json_input import FileKind, convert, read_json
-from pytest_halprof.gate.json_output import to_json, write_files
 from pytest_halprof.model.results import RESULTS_FORMAT, Results
 
 RESULTS = FileKind(
@@ -24,7 +23,3 @@ def read_results(path: Path) -> Results:
     if "baselines" in document:
         raise IsABaseline(f"{path} is a baseline, not a results file. {RESULTS.remedy}")
     return convert(document, Results, path, RESULTS)
-
-
-def write_results(path: Path, results: Results) -> None:
-    write_files({path: to_json(results)})

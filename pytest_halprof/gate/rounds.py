@@ -27,6 +27,8 @@ class Rounds:
     times: Sequence[float]
     faults: Sequence[int] = ()
     reference: Mapping[Part, Sequence[float]] = field(default_factory=dict)
+    sampling_error: float = 0
+    """What all the times may be off by together, which their spread does not show."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -37,15 +39,16 @@ class Rounds:
             [self.times[index] for index in chosen],
             [self.faults[index] for index in chosen] if self.faults else (),
             {part: [values[index] for index in chosen] for part, values in self.reference.items()},
+            self.sampling_error,
         )
 
     def levels(self, shares: Shares) -> list[float]:
         """How slow the machine was in each round, for this mix of work, as a logarithm."""
-        whole = max(sum(shares.values()), 1)
-        return [
-            sum(share * log(self.reference[part][index]) for part, share in shares.items()) / whole
-            for index in range(len(self))
-        ]
+        whole, levels = max(sum(shares.values()), 1), [0.0] * len(self)
+        for part, share in shares.items():
+            pairs = zip(levels, self.reference[part], strict=True)
+            levels = [level + share / whole * log(seconds) for level, seconds in pairs]
+        return levels
 
     def while_steady(self, shares: Shares) -> Self:
         """Near a change in the machine's speed, the reference may not show what the round met."""
@@ -79,20 +82,13 @@ def like_for_like(before: Rounds, now: Rounds, shares: Shares) -> Iterator[tuple
     sides = before, now
     levels = [side.levels(shares) for side in sides]
     ordered = [sorted(of_side) for of_side in levels]
+    spread = max(side[-1] for side in ordered) - min(side[0] for side in ordered)
     for width in _BAND_WIDTHS:
-        starts = (level - shift for level in _spaced(ordered[0]) for shift in (0, width / 2, width))
-        counts = {
-            start: [
-                bisect_right(side, start + width) - bisect_left(side, start) for side in ordered
-            ]
-            for start in starts
-        }
-        filled = {
-            start: a * b / (a + b) for start, (a, b) in counts.items() if min(a, b) >= _FEWEST_ALIKE
-        }
-        if not filled:
+        if spread <= width / 2:
+            continue  # The fullest band is all rounds again.
+        start = _fullest_band(ordered[0], ordered[1], width)
+        if start is None:
             return
-        start = max(filled, key=filled.__getitem__)
         chosen = (
             [i for i, level in enumerate(side) if start <= level <= start + width]
             for side in levels
@@ -100,8 +96,16 @@ def like_for_like(before: Rounds, now: Rounds, shares: Shares) -> Iterator[tuple
         yield before.pick(next(chosen)), now.pick(next(chosen))
 
 
-def _spaced(values: list[float]) -> list[float]:
-    return values[:: max(len(values) // 20, 1)]
+def _fullest_band(before: list[float], now: list[float], width: float) -> float | None:
+    """Where it starts, among these sorted levels. None if none holds enough of both sides."""
+    best, most = None, 0.0
+    for level in dict.fromkeys(before[:: max(len(before) // 20, 1)]):
+        for start in (level, level - width / 2, level - width):
+            a = bisect_right(before, start + width) - bisect_left(before, start)
+            b = bisect_right(now, start + width) - bisect_left(now, start)
+            if min(a, b) >= _FEWEST_ALIKE and a * b / (a + b) > most:
+                best, most = start, a * b / (a + b)
+    return best
 
 
 class Speeds(NamedTuple):

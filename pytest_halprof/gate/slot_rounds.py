@@ -11,7 +11,7 @@ from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above, 
 
 # What a few cold caches cost the host.
 _LEAST_FLOOR_S = 20e-6
-# With no reference: waking a thread on a shared machine varies about this much.
+# With no reference, or from samples: waking a thread on a shared machine varies about this much.
 _FIXED_FLOOR_S, _FIXED_FLOOR_PER_SYNC_S = 100e-6, 25e-6
 
 
@@ -26,7 +26,8 @@ class SlotRounds:
         profile = self._profile
         reference = profile.wall_reference if slot.kind == "wall" else profile.reference
         series = {part: getattr(reference, f"{part}_s", ()) for part in PARTS}
-        return Rounds(slot.samples_s, slot.page_faults, {p: s for p, s in series.items() if s})
+        present = {part: values for part, values in series.items() if values}
+        return Rounds(slot.samples_s, slot.page_faults, present, slot.sampling_error_s or 0)
 
     def floor(self, slot: Slot, stored: Rounds) -> float:
         """A slowdown under this could be the jitter of the slot's syncs."""
@@ -34,7 +35,8 @@ class SlotRounds:
         if not stored.reference or self._profile.reference is None:
             return _FIXED_FLOOR_S + _FIXED_FLOOR_PER_SYNC_S * syncs
         jitter = self._profile.sync_jitter_s or 0
-        return _LEAST_FLOOR_S + jitter * sqrt(max(syncs, 1))
+        is_sampled = slot.sampling_error_s or stored.sampling_error
+        return (_FIXED_FLOOR_S if is_sampled else _LEAST_FLOOR_S) + jitter * sqrt(max(syncs, 1))
 
     def shares(self, slot: Slot) -> Shares:
         """They add up to 1, or to more for a wall time in which work overlaps."""
@@ -60,6 +62,7 @@ class SlotRounds:
             count=slot.count,
             bytes=slot.bytes,
             samples_ns=tuple(round(sample * 1e9) for sample in rounds.times),
+            sampling_error_ns=round(rounds.sampling_error * 1e9),
             faults=tuple(rounds.faults) if any(rounds.faults) else (),
             reference=StoredReference(**levels) if levels else None,
         )
@@ -82,7 +85,7 @@ def stored_rounds(stored: StoredTime) -> Rounds:
         for part, level in levels.items()
         if level is not None
     }
-    return Rounds(stored.samples_s, stored.faults, reference)
+    return Rounds(stored.samples_s, stored.faults, reference, stored.sampling_error_ns / 1e9)
 
 
 def _stored_levels(rounds: Rounds, part: Part) -> StoredLevels:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from math import exp, hypot, lgamma, log
-from statistics import median
+from statistics import NormalDist, median
 from typing import NamedTuple
 
 from pytest_halprof.gate.rounds import (
@@ -58,6 +58,16 @@ def _samples_outside(count: int, miss_rate: float) -> int:
         if chance > miss_rate:
             return max(k - 1, 0)
     return 0
+
+
+def sampling_margins(error: float, slots: int = 1) -> tuple[float, float]:
+    """How far a sampled time must be inside a limit to pass, and outside it to fail."""
+    return error * _deviations(_PASSING_MISS_RATE), error * _deviations(MISS_RATE / slots)
+
+
+@cache
+def _deviations(miss_rate: float) -> float:
+    return NormalDist().inv_cdf(1 - miss_rate)
 
 
 def by_pass(samples: Sequence[float], passes: Sequence[int]) -> Iterator[Sequence[float]]:
@@ -121,6 +131,8 @@ class _Comparison:
         self._before = median_interval(stored, _STORED_MISS_RATE)
         self._now = median_interval(now.times, _PASSING_MISS_RATE)
         self._strict = median_interval(now.times, MISS_RATE / rule.slots)
+        error = hypot(before.sampling_error, now.sampling_error)
+        self._to_pass, self._to_fail = sampling_margins(error, rule.slots)
         self.ratio = self._now.median / self._before.median if self._before.median else None
         widths = (
             self._before.width + _FEW_ROUNDS_WIDTH / len(before),
@@ -130,16 +142,18 @@ class _Comparison:
 
     def verdict(self) -> Verdict:
         before, now, strict = self._before, self._now, self._strict
-        # The two intervals are independent, so their half-widths add in squares.
-        lowest = now.median - hypot(strict.median - strict.low, before.high - before.median)
-        if lowest > self._limit(before.median * self._most) + max(self._fault_s, 0):
+        # The intervals are independent, so their half-widths add in squares.
+        below = hypot(strict.median - strict.low, before.high - before.median, self._to_fail)
+        above = hypot(strict.high - strict.median, before.median - before.low, self._to_fail)
+        lowest, highest = now.median - below, now.median + above
+        # A faster machine can make a slowdown surer, but is no slowdown in itself.
+        is_slower = now.median > self._limit(before.median)
+        if is_slower and lowest > self._limit(before.median * self._most) + max(self._fault_s, 0):
             return "regressed"
-        highest = now.median + hypot(strict.high - strict.median, before.median - before.low)
         if self._limit(highest) < before.median * self._least + min(self._fault_s, 0):
             return "improved"
-        return (
-            "unchanged" if now.high <= self._limit(before.median * self._least) else "inconclusive"
-        )
+        is_within = now.high + self._to_pass <= self._limit(before.median * self._least)
+        return "unchanged" if is_within else "inconclusive"
 
     def contradicts(self, verdict: Verdict) -> bool:
         before, now = self._before.median, self._now.median
@@ -151,6 +165,9 @@ class _Comparison:
         before, now = self._before, self._now
         limit = self._limit(before.median)
         allowed = self._limit(before.median * self._most)
+        is_within = now.high <= self._limit(before.median * self._least)
+        if is_within or self._to_fail > max(limit - before.median, now.median - limit):
+            return "few_samples"
         if self._most > _CHANGED_SPEED and limit < now.high <= allowed:
             return "slower_machine"
         if limit < now.high <= allowed + self._fault_s and self._fault_s > 0.05 * now.median:

@@ -5,13 +5,21 @@ from math import log
 from pytest_halprof.gate.accept import is_recorded_afresh
 from pytest_halprof.gate.policy import Policy
 from pytest_halprof.model.checks import TIME_CHECK, budget_check
-from pytest_halprof.model.results import Profile, Slot, has_resolvable_doubt, is_single_call
+from pytest_halprof.model.results import (
+    Profile,
+    Slot,
+    has_resolvable_doubt,
+    is_single_call,
+    slowdown_s,
+)
 
 # A busy neighbour changes a machine's speed for seconds at a time. A baseline should see it both
 # ways, and a doubtful time gets the chance to be measured in a state that the baseline has seen.
 RECORD_FOR_S = 4.0
-CONFIRM_FOR_S = 2.0
+GLANCE_FOR_S = 2.0
 RESOLVE_FOR_S = 15.0
+# A burst that the reference does not feel can last some seconds, and must not fail a test.
+CONFIRM_FOR_S = 6.0
 # After a run has spent this on doubts that remained, the machine is not going to change.
 PATIENCE_S = 60.0
 _MOST_ROUNDS = 1000
@@ -39,7 +47,7 @@ class Stopping:
         has_room = profile.rounds < _MOST_ROUNDS if is_open_ended else passes < _MOST_FIXED_PASSES
         if has_room and seconds < wanted:
             return True
-        if to_resolve > CONFIRM_FOR_S:
+        if to_resolve > GLANCE_FOR_S:
             self._spent_in_vain += seconds
         return False
 
@@ -56,12 +64,14 @@ class Stopping:
 
     def _to_be_thorough(self, profile: Profile) -> float:
         slots = (*profile.slots, *profile.totals)
-        is_recorded = self._policy.updating and any(is_recorded_afresh(profile, s) for s in slots)
+        is_acceptable = self._policy.keeps_results and profile.failures and profile.test_passed
+        may_be_stored = self._policy.updating or is_acceptable
+        is_recorded = may_be_stored and any(is_recorded_afresh(profile, s) for s in slots)
         reasons = (
             (True, self._policy.least_seconds),
             (is_recorded, RECORD_FOR_S),
-            ("inconclusive" in map(budget_check, profile.budgets), CONFIRM_FOR_S),
-            (any(slot.time_verdict == "improved" for slot in slots), CONFIRM_FOR_S / 4),
+            ("inconclusive" in map(budget_check, profile.budgets), GLANCE_FOR_S),
+            (any(slot.time_verdict == "improved" for slot in slots), GLANCE_FOR_S / 4),
         )
         return max(seconds for applies, seconds in reasons if applies)
 
@@ -77,13 +87,15 @@ class Stopping:
         if not doubtful:
             return 0
         if self._spent_in_vain >= PATIENCE_S:
-            return CONFIRM_FOR_S / 2
+            return GLANCE_FOR_S / 2
         must_decide = "inconclusive" in policy.fail_on
-        return RESOLVE_FOR_S if must_decide or any(map(_is_suspect, doubtful)) else CONFIRM_FOR_S
+        return RESOLVE_FOR_S if must_decide or any(map(_is_suspect, doubtful)) else GLANCE_FOR_S
 
 
 def _is_suspect(slot: Slot) -> bool:
-    """Not a slowdown that page faults explain, or that is just the reference's own."""
+    """Not a slowdown that page faults or sampling explain, or that is just the reference's own."""
     if slot.doubt == "slower_machine" and slot.time_ratio and slot.reference_ratio:
         return abs(log(slot.time_ratio / slot.reference_ratio)) > _SAME_SLOWDOWN
+    if slot.doubt == "few_samples":
+        return slowdown_s(slot) > 2 * (slot.sampling_error_s or 0)
     return slot.doubt != "page_faults"

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from pytest_halprof.errors import FileError
 from pytest_halprof.gate.json_input import FileKind, convert, read_json
 from pytest_halprof.gate.json_output import PARTIAL_FILES, to_json, unwritable, write_files
@@ -100,6 +102,13 @@ class Store:
                 f"{self.path(edit.module)} would exceed {format_size(BASELINE.most_bytes)}, so "
                 "nothing was written. Split the test module, or use --halprof-copies-only."
             )
+        try:
+            msgspec.json.decode(data, type=BaselineFile)
+        except msgspec.MsgspecError as error:
+            raise FileError(
+                f"{self.path(edit.module)} could not be read again ({error}), so nothing was "
+                "written. Measure again, in place of accepting these figures."
+            ) from None
         return data
 
     @contextmanager

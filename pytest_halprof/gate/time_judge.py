@@ -40,6 +40,7 @@ class TimeJudge:
             reference_ratio=reference_ratio,
             doubt=doubt,
             baseline_time_s=median(stored.samples_s),
+            baseline_samples_s=tuple(stored.samples_s),
         )
 
     def machine_ratio(self) -> float | None:

@@ -12,7 +12,9 @@ import pytest
 from pytest_halprof.errors import UsageError, suggest
 from pytest_halprof.gate.limits import parse_budget, parse_name
 from pytest_halprof.integration.markers import Options, marked_budgets, marked_options
+from pytest_halprof.measure.command import Command, Completed, Word
 from pytest_halprof.measure.workload import Workload
+from pytest_halprof.units import parse_time
 
 if TYPE_CHECKING:
     from pytest_halprof.integration.profiler import TestProfiler
@@ -25,14 +27,19 @@ _T = TypeVar("_T")
 
 PROFILER: pytest.StashKey[TestProfiler] = pytest.StashKey()
 _PEDANTIC_KEYWORDS = ("args", "kwargs", "setup", "teardown", "rounds", "warmup_rounds", "label")
+_COMMAND_KEYWORDS = ("cwd", "env", "timeout", "rounds", "warmup_rounds", "label")
 _measuring = threading.Lock()
+
+
+def is_measuring() -> bool:
+    return _measuring.locked()
 
 
 def create_fixture(item: pytest.Item) -> Halprof:
     # Checked in every run, so that a mistake does not wait for --halprof to show.
     options, budgets = marked_options(item), marked_budgets(item)
     profiler = item.stash.get(PROFILER, None)
-    if profiler is not None:
+    if profiler is not None and not profiler.has_fixture:
         profiler.start(budgets)
     return Halprof(options, profiler)
 
@@ -69,25 +76,28 @@ class Halprof:
         for key in unknown:
             raise UsageError(f"pedantic has no keyword {key!r}. {suggest(key, _PEDANTIC_KEYWORDS)}")
         workload = Workload(fn, args, {} if kwargs is None else kwargs, setup, teardown)
-        options = self._options.with_keywords({"rounds": rounds, "warmup_rounds": warmup_rounds})
-        label = None if label is None else parse_name(label, "label")
-        if _measuring.locked():
-            raise UsageError(
-                "halprof was called while a measurement was running. Measurements cannot be "
-                "nested or concurrent: measure the outer call, which shows its funcs too."
-            )
-        if label in self._labels:
-            raise UsageError(
-                "A second measurement in a test needs a label of its own: "
-                "halprof.pedantic(fn, label='...')."
-            )
-        with _measuring:
-            if self._profiler is None:
-                result = workload.run()
-            else:
-                result = self._profiler.measure(workload, options, label)
-        self._labels.add(label)
-        return cast(_T, result)
+        return cast(_T, self._measure(workload, rounds, warmup_rounds, label))
+
+    def command(
+        self,
+        args: Sequence[Word],
+        *,
+        cwd: Word | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: str | timedelta = "5min",
+        rounds: int | None = None,
+        warmup_rounds: int | None = None,
+        label: str | None = None,
+        **unknown: Never,
+    ) -> Completed:
+        """Measure a program built with Halide's `profile` feature, and return its last run.
+
+        `args`, `cwd` and `env` are as in `subprocess.run`. Each round is one process.
+        """
+        for key in unknown:
+            raise UsageError(f"command has no keyword {key!r}. {suggest(key, _COMMAND_KEYWORDS)}")
+        command = Command(args, cwd, env, parse_time(timeout, "timeout"))
+        return cast(Completed, self._measure(command, rounds, warmup_rounds, label))
 
     def budget(
         self,
@@ -132,3 +142,32 @@ class Halprof:
         """The last measurement. None before the first, and without `--halprof`."""
         profiles = self._profiler.profiles if self._profiler else ()
         return profiles[-1] if profiles else None
+
+    def _measure(
+        self,
+        subject: Workload | Command,
+        rounds: int | None,
+        warmup_rounds: int | None,
+        label: str | None,
+    ) -> object:
+        options = self._options.with_keywords({"rounds": rounds, "warmup_rounds": warmup_rounds})
+        label = None if label is None else parse_name(label, "label")
+        if is_measuring():
+            raise UsageError(
+                "halprof was called while a measurement was running. Measurements cannot be "
+                "nested or concurrent: measure the outer call, which shows its funcs too."
+            )
+        if label in self._labels:
+            raise UsageError(
+                "A second measurement in a test needs a label of its own: "
+                "halprof.pedantic(fn, label='...')."
+            )
+        with _measuring:
+            if self._profiler is None:
+                result = subject.run()
+            elif isinstance(subject, Command):
+                result = self._profiler.measure_command(subject, options, label)
+            else:
+                result = self._profiler.measure(subject, options, label)
+        self._labels.add(label)
+        return result

@@ -1,7 +1,8 @@
 """Measures and judges for one test."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,8 +12,12 @@ from pytest_halprof.gate.compare import compare
 from pytest_halprof.gate.limits import Budget
 from pytest_halprof.gate.stopping import Stopping
 from pytest_halprof.gate.store import Store
+from pytest_halprof.integration.device_turn import DeviceTurn
 from pytest_halprof.integration.markers import Options
+from pytest_halprof.integration.progress import Progress
 from pytest_halprof.integration.settings import Settings
+from pytest_halprof.measure.command import Command
+from pytest_halprof.measure.command_measurement import CommandMeasurement
 from pytest_halprof.measure.measurement import Measurement
 from pytest_halprof.measure.naming import ExplicitNames
 from pytest_halprof.measure.workload import Workload
@@ -23,15 +28,25 @@ from pytest_halprof.model.results import Profile
 __tracebackhide__ = True
 
 
+class Surroundings(NamedTuple):
+    """What the tests of one process share."""
+
+    settings: Settings
+    store: Store
+    stopping: Stopping
+    turn: DeviceTurn
+    progress: Progress
+
+
 class TestProfiler:
-    def __init__(self, test_id: str, settings: Settings, store: Store, stopping: Stopping) -> None:
-        self.test_id = test_id
+    def __init__(self, test_id: str, line: int | None, surroundings: Surroundings) -> None:
+        self.test_id, self._line = test_id, line
         self.names = ExplicitNames()
         self.profiles: list[Profile] = []
         self.unused_budgets: list[Budget] = []
         self.has_fixture = False
         self.is_judged = False
-        self._settings, self._store, self._stopping = settings, store, stopping
+        self._settings, self._store, self._stopping, self._turn, self._progress = surroundings
         self._budgets: list[Budget] = []
 
     def start(self, marked_budgets: Iterable[Budget]) -> None:
@@ -46,8 +61,38 @@ class TestProfiler:
 
     def measure(self, workload: Workload, options: Options, label: str | None) -> Any:
         self._require_open()
-        settings = self._settings
-        budgets = [budget for budget in self._budgets if budget.label in (None, label)]
+        settings, budgets = self._settings, self._budgets_for(label)
+        measurement = partial(
+            Measurement,
+            workload,
+            options.plan,
+            settings.root,
+            settings.packages,
+            self.names,
+            is_pinned=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
+            with_reference=not settings.policy.copies_only,
+        )
+        return self._judge(measurement, options, label)
+
+    def measure_command(self, command: Command, options: Options, label: str | None) -> Any:
+        self._require_open()
+        return self._judge(partial(CommandMeasurement, command, options.plan), options, label)
+
+    def warn(self, text: str) -> None:
+        """Of the last measurement."""
+        last = self.profiles[-1]
+        self.profiles[-1] = replace(last, warnings=(*last.warnings, text))
+
+    def _budgets_for(self, label: str | None) -> list[Budget]:
+        return [budget for budget in self._budgets if budget.label in (None, label)]
+
+    def _judge(
+        self,
+        create: Callable[..., Measurement | CommandMeasurement],
+        options: Options,
+        label: str | None,
+    ) -> Any:
+        settings, budgets = self._settings, self._budgets_for(label)
         tolerance = settings.tolerance if options.tolerance is None else options.tolerance
         entries, errors = self._baseline()
 
@@ -56,6 +101,7 @@ class TestProfiler:
                 profile,
                 id=self.test_id,
                 label=label,
+                line=self._line,
                 machine=settings.machine or profile.machine,
                 budgets=check_budgets(profile, budgets),
                 errors=profile.errors + errors,
@@ -63,15 +109,11 @@ class TestProfiler:
             with_times = not settings.policy.copies_only
             return settings.policy.decide(compare(profile, entries, tolerance, with_times))
 
-        with Measurement(
-            workload,
-            options.plan,
-            settings.root,
-            settings.packages,
-            self.names,
-            is_pinned=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
-            with_reference=not settings.policy.copies_only,
-        ) as measurement:
+        with (
+            self._turn.take(),
+            self._progress.of(split_test_id(self.test_id)[1]) as on_round,
+            create(on_round=on_round) as measurement,
+        ):
             profile = judged(measurement.sample())
             is_open_ended = options.plan.is_open_ended
             while self._stopping.needs_another_pass(profile, measurement.seconds, is_open_ended):

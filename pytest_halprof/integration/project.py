@@ -46,3 +46,10 @@ def name_in_module(node: pytest.Item | pytest.Collector) -> str:
 
 def stable_id(item: pytest.Item, root: Path) -> str:
     return f"{module_id(item, root)}::{storable(name_in_module(item))}"
+
+
+def relative(path: Path, start: Path) -> str:
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:  # On another drive.
+        return str(path)

@@ -1,22 +1,23 @@
 """Runs in the controlling process: gathers profiles, writes the files and prints the report."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from pytest_halprof.errors import FileError, UsageError
+from pytest_halprof.cli import github
+from pytest_halprof.cli.output import terminal_width
+from pytest_halprof.errors import FileError
 from pytest_halprof.gate.accept import accept_all
-from pytest_halprof.gate.results_file import write_results
 from pytest_halprof.gate.store import Store
-from pytest_halprof.integration.settings import Settings, read_settings
-from pytest_halprof.integration.verdicts import ONLY_BASELINE, OUTCOME, Outcome, Verdicts
+from pytest_halprof.integration.settings import Settings
+from pytest_halprof.integration.verdicts import ONLY_BASELINE, OUTCOME, Outcome
 from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
-from pytest_halprof.reports.baselines import render_edits
+from pytest_halprof.reports.baselines import render_update
 from pytest_halprof.reports.lines import Line, Tone
 from pytest_halprof.reports.terminal import render
-from pytest_halprof.text import counted, printable
+from pytest_halprof.text import printable, storable
 
 _MARKUP: dict[Tone, dict[str, bool]] = {
     "plain": {},
@@ -28,68 +29,93 @@ _MARKUP: dict[Tone, dict[str, bool]] = {
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
-def start_run(config: pytest.Config) -> None:
-    try:
-        settings = read_settings(config)
-    except UsageError as error:
-        raise pytest.UsageError(printable(str(error))) from None
-    store = Store(settings.folder)
-    config.pluginmanager.register(Verdicts(settings, store), "halprof-verdicts")
-    only_lists = config.getoption("collectonly") or config.getoption("setuponly", False)
-    if not hasattr(config, "workerinput") and not only_lists:
-        config.pluginmanager.register(Run(settings, store), "halprof-run")
-
-
 class Run:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
         self._spoiled: set[tuple[object, str]] = set()
-        self._profiles: dict[str, list[Profile]] = {}
+        self._failed: set[str] = set()
+        self._ended: set[str] = set()
+        self._failed_unmeasured: dict[str, bool] = {}
+        self._outcomes: dict[tuple[str, object], Outcome] = {}
+        self._crashed: dict[str, None] = {}
+        self._results = Results(RESULTS_FORMAT, ())
         self._lines: list[Line] = []
+        self._for_github: list[str] = []
+
+    def outcomes(self) -> list[Outcome]:
+        """With `--dist=each`, one for each kind of machine: a failed one, if there is one."""
+        chosen: dict[tuple[str, tuple[str, ...]], Outcome] = {}
+        for outcome in sorted(self._outcomes.values(), key=_has_failed):
+            chosen[outcome.test_id, tuple(sorted({p.machine for p in outcome.profiles}))] = outcome
+        return [chosen[key] for key in sorted(chosen)]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        attempt = getattr(report, "worker_id", None), report.nodeid
+        worker = getattr(report, "worker_id", None)
+        attempt = worker, report.nodeid
         if report.when == "setup":
             self._spoiled.discard(attempt)  # A rerun starts afresh.
+            self._failed.discard(report.nodeid)
+            self._crashed.pop(report.nodeid, None)
+        elif report.when == "teardown":
+            self._ended.add(report.nodeid)
+        if report.failed:
+            self._failed.add(report.nodeid)
         if not report.passed and not getattr(report, ONLY_BASELINE, False):
             self._spoiled.add(attempt)
         if encoded := vars(report).pop(OUTCOME, None):
             outcome = msgspec.json.decode(encoded, type=Outcome)
             passed = attempt not in self._spoiled and all(p.test_passed for p in outcome.profiles)
-            profiles = [replace(profile, test_passed=passed) for profile in outcome.profiles]
-            self._profiles[outcome.test_id] = profiles
+            outcome.profiles = [replace(p, test_passed=passed) for p in outcome.profiles]
+            self._outcomes[outcome.test_id, worker] = outcome
+            has_failed = report.nodeid in self._failed
+            self._failed_unmeasured[outcome.test_id] = has_failed and not outcome.profiles
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._failed_unmeasured[storable(report.nodeid or ".")] = True
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._crashed[crashitem] = None
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        settings = self._settings
-        results = Results(
+        settings, outcomes = self._settings, self.outcomes()
+        was_interrupted = session.exitstatus not in _FINISHED
+        was_stopped = bool(session.shouldfail) and len(self._ended) < session.testscollected
+        results = self._results = Results(
             RESULTS_FORMAT,
-            tests=tuple(p for _, profiles in sorted(self._profiles.items()) for p in profiles),
-            unmeasured=tuple(sorted(i for i, profiles in self._profiles.items() if not profiles)),
+            tests=tuple(profile for outcome in outcomes for profile in outcome.profiles),
+            unmeasured=tuple(outcome.test_id for outcome in outcomes if not outcome.profiles),
+            crashed=tuple(sorted(self._crashed)),
+            finished=not (was_interrupted or was_stopped),
+            failed_unmeasured=tuple(sorted(k for k, yes in self._failed_unmeasured.items() if yes)),
         )
-        self._lines += render(results)
         problems = []
         if not results.tests and "empty" in settings.policy.fail_on:
             problems.append("Nothing was profiled. Were the halprof tests skipped or deselected?")
         try:
             if settings.policy.updating:
-                self._lines += self._update(results.tests, session.exitstatus in _FINISHED)
+                self._lines += self._update(results.tests, not was_interrupted)
             elif any(self._lacks_baseline(profile) for profile in results.tests):
                 self._lines.append(Line("To record what is missing: halprof update"))
         except FileError as error:
             problems.append(str(error))
-        try:
-            if settings.json is not None:
-                write_results(settings.json, results)
-        except FileError as error:
-            problems.append(str(error))
+        problems += map(str, settings.reports.write(results))
+        if settings.github:
+            self._for_github = github.publish(results, settings.root)
+        if settings.gpus and not session.config.pluginmanager.has_plugin("dsession"):
+            self._lines.append(Line("--halprof-gpus had no effect without workers, such as -n 2."))
         self._lines += (Line(f"error: {problem}", "bad") for problem in problems)
         if problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("halprof")
-        for text, tone in self._lines:
+        in_full = terminalreporter.config.get_verbosity() > 0
+        for text, tone in (*render(self._results, terminal_width(), in_full), *self._lines):
             terminalreporter.line(printable(text), **_MARKUP[tone])
+        for text in self._for_github:
+            terminalreporter.line(text)
 
     def _lacks_baseline(self, profile: Profile) -> bool:
         return not profile.errors and self._settings.policy.is_missing(profile)
@@ -98,15 +124,10 @@ class Run:
         if not finished:
             yield Line("No baseline was changed, because the run did not finish.", "doubtful")
             return
-        yield from _not_recorded(profiles)
         edits = accept_all(self._store, profiles, not self._settings.policy.copies_only)
-        yield from render_edits(edits)
-        if edits:
-            yield Line(f"Wrote {counted(len(edits), 'file')} in {self._store.folder}")
-        else:
-            yield Line(f"No baseline was changed{'' if profiles else ': nothing was measured'}.")
+        yield from render_update(profiles, edits, self._store.folder)
 
 
-def _not_recorded(profiles: Iterable[Profile]) -> Iterator[Line]:
-    for test_id in dict.fromkeys(profile.id for profile in profiles if not profile.test_passed):
-        yield Line(f"not recorded, because the test did not pass: {test_id}", "doubtful")
+def _has_failed(outcome: Outcome) -> tuple[bool, bool]:
+    profiles = outcome.profiles
+    return not all(p.test_passed for p in profiles), any(p.failures for p in profiles)

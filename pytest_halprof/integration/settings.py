@@ -1,6 +1,7 @@
 """The flags and ini keys, checked."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,23 +10,32 @@ from typing import Any
 
 import pytest
 
+from pytest_halprof.cli.github import is_on_github
+from pytest_halprof.cli.report_files import FORMATS, ReportFiles
 from pytest_halprof.errors import UsageError
 from pytest_halprof.gate.policy import Policy, parse_fail_on
-from pytest_halprof.gate.store import BASELINE_FILES, DEFAULT_FOLDER
-from pytest_halprof.integration.project import project_root
+from pytest_halprof.gate.store import DEFAULT_FOLDER
+from pytest_halprof.integration.project import project_root, relative
 from pytest_halprof.model.checks import DEFAULT, DEFAULT_TOLERANCE, STRICT
 from pytest_halprof.text import storable
 from pytest_halprof.units import parse_tolerance
+
+_GPU = re.compile(r"[0-9]{1,4}|(GPU|MIG)-[0-9A-Za-z/-]{1,60}")
 
 
 @dataclass(frozen=True)
 class Settings:
     root: Path
+    invoked_in: str
+    """Relative to the root, which a remote worker has elsewhere."""
     folder: Path
     machine: str | None
     tolerance: float
     policy: Policy
-    json: Path | None
+    reports: ReportFiles
+    github: bool
+    gates_benchmarks: bool
+    gpus: tuple[str, ...]
     packages: tuple[str, ...]
     update_flags: tuple[str, ...]
     """The flags that an update needs in order to write the baseline that this run reads."""
@@ -37,7 +47,7 @@ ADJUST_SETTINGS: pytest.StashKey[Callable[[Settings], Settings]] = pytest.StashK
 
 def read_settings(config: pytest.Config) -> Settings:
     def setting(name: str) -> tuple[Any, str]:
-        flag = config.getoption(f"halprof_{name}")
+        flag = config.getoption(f"halprof_{name}", None)
         if flag is not None:
             return flag, f"--halprof-{name.replace('_', '-')}"
         try:
@@ -47,7 +57,7 @@ def read_settings(config: pytest.Config) -> Settings:
 
     def text(name: str) -> tuple[str | None, str]:
         value, what = setting(name)
-        if isinstance(value, list) and name == "fail_on":
+        if isinstance(value, list) and name in ("fail_on", "gpus"):
             value = ",".join(map(str, value))
         if value is not None and not str(value).strip():
             raise UsageError(f"{what} is empty. Give it a value, or leave it out.")
@@ -63,8 +73,10 @@ def read_settings(config: pytest.Config) -> Settings:
     fail_on = frozenset(DEFAULT) if checks is None else parse_fail_on(checks, what)
     tolerance, what = text("tolerance")
     machine = text("machine")[0]
+    reports = ReportFiles(**{name: str(file) for name in FORMATS if (file := path(name))})
     settings = Settings(
         root=root,
+        invoked_in=relative(config.invocation_params.dir, root),
         folder=path("dir") or root / DEFAULT_FOLDER,
         machine=machine and storable(machine),
         tolerance=DEFAULT_TOLERANCE if tolerance is None else parse_tolerance(tolerance, what),
@@ -72,17 +84,17 @@ def read_settings(config: pytest.Config) -> Settings:
             fail_on=fail_on.union(STRICT if setting("strict")[0] else ()),
             updating=config.getoption("halprof_update"),
             copies_only=bool(setting("copies_only")[0]),
+            keeps_results=reports.json is not None,
         ),
-        json=path("json"),
+        reports=reports,
+        github=bool(setting("github")[0]) and is_on_github(),
+        gates_benchmarks=bool(setting("benchmark")[0]),
+        gpus=_parse_gpus(*text("gpus")),
         packages=tuple(" ".join(config.getini("halprof_modules")).replace(",", " ").split()),
         update_flags=tuple(_update_flags(config)),
     )
     if settings.folder.exists() and not settings.folder.is_dir():
         raise UsageError(f"{settings.folder} is not a folder. Choose another with --halprof-dir.")
-    if settings.json is not None:
-        _require_writable(settings.json)
-        if settings.json.is_relative_to(settings.folder) and settings.json.match(BASELINE_FILES):
-            raise UsageError(f"{settings.json} is a baseline's name. Write the results elsewhere.")
     return config.stash[ADJUST_SETTINGS](settings) if ADJUST_SETTINGS in config.stash else settings
 
 
@@ -92,9 +104,8 @@ def _update_flags(config: pytest.Config) -> list[str]:
     return flags + ["--halprof-copies-only"] * bool(config.getoption("halprof_copies_only"))
 
 
-def _require_writable(path: Path) -> None:
-    folder = next(parent for parent in path.parents if os.path.exists(parent))
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"The results cannot be written to {path}. Name a file that can be.")
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not a regular file. Name one for --halprof-json.")
+def _parse_gpus(text: str | None, what: str) -> tuple[str, ...]:
+    gpus = tuple((text or "").replace(",", " ").split())
+    if text is not None and not (gpus and all(map(_GPU.fullmatch, gpus))):
+        raise UsageError(f"{what} must list GPUs by number or UUID, such as 0,1, not {text!r}.")
+    return gpus

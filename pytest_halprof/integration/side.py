@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from pytest_halprof.cli.report_files import ReportFiles
 from pytest_halprof.cli.sides import ANSWER, RESULTS, Answer, Order
 from pytest_halprof.errors import UsageError
 from pytest_halprof.integration.own_code import OwnCode
@@ -33,13 +34,16 @@ class SidePlugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        config.stash[ADJUST_SETTINGS] = self._adjusted
+        config.stash[ADJUST_SETTINGS] = lambda settings: self._adjusted(config, settings)
         # Workers would disturb each other, and would import whatever is installed.
         if hasattr(config.option, "numprocesses"):
             config.option.numprocesses = 0
         if self._order.tests is not None:
             # The first run has written any report, and no later one may stop at a failure.
             config.option.xmlpath, config.option.maxfail = None, 0
+            for name in ("benchmark_json", "benchmark_save", "benchmark_autosave"):
+                if hasattr(config.option, name):
+                    setattr(config.option, name, None)
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -57,16 +61,24 @@ class SidePlugin:
             root, wanted = project_root(config), set(self._order.tests)
             items[:] = [item for item in items if stable_id(item, root) in wanted]
 
-    def _adjusted(self, settings: Settings) -> Settings:
+    def _adjusted(self, config: pytest.Config, settings: Settings) -> Settings:
         policy = settings.policy
         if policy.updating:
             raise UsageError("`halprof against` uses no baseline. Leave out --halprof-update.")
-        json = str(settings.json) if settings.json else None
-        self.answer = Answer(str(settings.root), sorted(policy.fail_on), policy.copies_only, json)
+        settings.reports.check(settings.folder)
+        self.answer = Answer(
+            root=str(settings.root),
+            fail_on=sorted(policy.fail_on),
+            copies_only=policy.copies_only,
+            reports=settings.reports,
+            github=settings.github,
+            in_full=config.getoption("verbose") > 0,
+        )
         return replace(
             settings,
             folder=self._scratch / "no-baselines",
-            json=self._scratch / RESULTS,
+            reports=ReportFiles(json=str(self._scratch / RESULTS)),
+            github=False,
             policy=replace(
                 policy,
                 fail_on=policy.fail_on & set(OWN),

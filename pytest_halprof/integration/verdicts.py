@@ -1,21 +1,18 @@
 """Runs where the tests run: fails a test after its body, and puts its profiles on its report."""
 
-import os
 import shlex
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 
 import msgspec
 import pytest
 
-from pytest_halprof.gate.stopping import Stopping
-from pytest_halprof.gate.store import Store
 from pytest_halprof.integration.fixture import PROFILER
-from pytest_halprof.integration.profiler import TestProfiler
-from pytest_halprof.integration.project import name_in_module, stable_id
-from pytest_halprof.integration.settings import Settings
+from pytest_halprof.integration.profiler import Surroundings, TestProfiler
+from pytest_halprof.integration.project import name_in_module, relative, stable_id
 from pytest_halprof.model.results import Profile
 from pytest_halprof.reports.failure import explain
-from pytest_halprof.text import printable
+from pytest_halprof.text import printable, storable
 
 # Attributes of reports. They are plain values, so that they travel from xdist workers.
 OUTCOME = "halprof_outcome"
@@ -28,17 +25,27 @@ _LONGEST_NAME = 120
 class Outcome(msgspec.Struct):
     test_id: str
     profiles: list[Profile]
+    param: str | None = None
+    params: dict[str, str | int | float | bool | None] | None = None
 
 
 class Verdicts:
-    def __init__(self, settings: Settings, store: Store) -> None:
-        self._settings, self._store = settings, store
-        self._stopping = Stopping(settings.policy)
+    def __init__(self, surroundings: Surroundings, fixtures: set[str]) -> None:
+        """`fixtures` are the names of those that measure."""
+        self._surroundings, self._settings = surroundings, surroundings.settings
+        self._fixtures = fixtures
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """For the whole test: its set-up would disturb another's times. No time-out runs yet."""
+        with self._surroundings.turn.take() if self._may_measure(item) else nullcontext():
+            return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         test_id = stable_id(item, self._settings.root)
-        item.stash[PROFILER] = TestProfiler(test_id, self._settings, self._store, self._stopping)
+        line = None if item.location[1] is None else max(item.location[1] + 1, 1)
+        item.stash[PROFILER] = TestProfiler(test_id, line, self._surroundings)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -68,10 +75,16 @@ class Verdicts:
         if call.when == "teardown" and PROFILER in item.stash:
             profiler = item.stash[PROFILER]
             del item.stash[PROFILER]
-            if profiler.has_fixture or "halprof" in getattr(item, "fixturenames", ()):
+            if profiler.has_fixture or self._may_measure(item):
                 outcome = Outcome(profiler.test_id, profiler.profiles)
+                if callspec := getattr(item, "callspec", None):
+                    outcome.param = storable(callspec.id)
+                    outcome.params = {key: _plain(v) for key, v in callspec.params.items()}
                 setattr(report, OUTCOME, msgspec.json.encode(outcome).decode())
         return report
+
+    def _may_measure(self, item: pytest.Item) -> bool:
+        return not self._fixtures.isdisjoint(getattr(item, "fixturenames", ()))
 
     def _mistakes(self, item: pytest.Item, profiler: TestProfiler) -> Iterator[str]:
         for budget in profiler.unused_budgets:
@@ -82,18 +95,25 @@ class Verdicts:
             )
         # A marker on a class or module may well be meant for only some of its tests.
         if not profiler.has_fixture and any(m.name == "halprof_budget" for m in item.own_markers):
-            yield "No measurement used the halprof_budget marker. Use the halprof fixture."
+            is_off = "benchmark" in set(getattr(item, "fixturenames", ())) - self._fixtures
+            other = ", or set halprof_benchmark = true" if is_off else ""
+            yield f"No measurement used the halprof_budget marker. Use the halprof fixture{other}."
         is_empty = profiler.has_fixture and not profiler.profiles
         if is_empty and "empty" in self._settings.policy.fail_on:
-            yield "Nothing was profiled: the test has the halprof fixture, but never calls it."
+            yield "Nothing was profiled: the test has a measuring fixture, but gives it no call."
 
     def _accept_command(self, item: pytest.Item) -> str:
         name = name_in_module(item)
         if len(name) > _LONGEST_NAME or not name.isprintable():
             name = name.partition("[")[0]
-        try:
-            path = os.path.relpath(item.path, item.config.invocation_params.dir)
-        except ValueError:  # On another drive.
-            path = str(item.path)
+        path = relative(item.path, self._settings.root / self._settings.invoked_in)
         flags = self._settings.update_flags
         return " ".join(("halprof update", *flags, shlex.quote(f"{path}::{name}")))
+
+
+def _plain(value: object) -> str | int | float | bool | None:
+    """Any other object's repr could be long, or wait for a device."""
+    if value is None or (isinstance(value, int | float) and type(value) in (bool, int, float)):
+        return value
+    is_tuple = type(value) is tuple and all(type(item) in (int, float, str) for item in value)
+    return storable(str(value) if type(value) is str or is_tuple else type(value).__name__)

@@ -10,6 +10,8 @@
 typedef struct {
     PyObject_HEAD
     PyObject *parts;
+    /* Held until the next launch, so that the driver frees it off the clock. */
+    PyObject *last_event;
     long long idle_wait_ns, tiny_ns;
     Py_ssize_t wait_list_at;
 } Relauncher;
@@ -109,6 +111,9 @@ static PyObject *run(Relauncher *self, PyObject *args, PyObject *lane, PyObject 
     add(lane, on_device_, billed);
 
     PyErr_Fetch(&type, &error, &traceback);
+    PyObject *earlier_event = self->last_event;
+    self->last_event = Py_XNewRef(result);
+    Py_XDECREF(earlier_event);
     add(lane, depth_, -1);
     call(PART(self, RELEASE));
     if (type)
@@ -156,6 +161,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
 static int traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(self));
     Py_VISIT(((Relauncher *)self)->parts);
+    Py_VISIT(((Relauncher *)self)->last_event);
     return 0;
 }
 
@@ -163,6 +169,7 @@ static void destroy(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     PyObject_GC_UnTrack(self);
     Py_XDECREF(((Relauncher *)self)->parts);
+    Py_XDECREF(((Relauncher *)self)->last_event);
     PyObject_GC_Del(self);
     Py_DECREF(type);
 }

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from pytest_halprof.measure.funcs import Func
 from pytest_halprof.model.names import Kind
+from pytest_halprof.model.results import SlotKey, slot_key
+from pytest_halprof.text import storable
 
 Line = tuple[str, int]
 
@@ -43,6 +45,8 @@ class Branch:
         "name",
         "nanoseconds",
         "on_device",
+        "sampled",
+        "sampling_error_ns",
         "size",
         "uncounted",
         "untimed",
@@ -52,6 +56,9 @@ class Branch:
         self.kind, self.name, self.func = kind, name, func
         self.children: dict[tuple[Kind, str, Func | None], Branch] = {}
         self.history = History(*(array("q") for _ in History._fields))
+        self.sampled: History | None = None
+        """Its share of the times that samples divide. It comes on top of `history`."""
+        self.sampling_error_ns = 0.0
         self.most_per_line: Counter[Line] = Counter()
         self.most_bytes_per_line: Counter[Line] = Counter()
         self.reset()
@@ -72,7 +79,7 @@ class Branch:
             figures = (
                 UNOBSERVED if self.untimed else max(self.nanoseconds, 0),
                 UNOBSERVED if self.uncounted else self.count,
-                self.size,
+                UNOBSERVED if self.uncounted else self.size,
                 self.on_device,
                 max(self.faults, 0),
             )
@@ -80,6 +87,14 @@ class Branch:
                 column.extend([0] * (round_number - len(column)) + [figure])
             self.most_per_line |= self.lines
             self.most_bytes_per_line |= self.line_bytes
+
+    @property
+    def key(self) -> SlotKey:
+        return slot_key(self.kind, storable(self.name), self.func.id if self.func else None)
+
+    @property
+    def histories(self) -> tuple[History, ...]:
+        return (self.history,) if self.sampled is None else (self.history, self.sampled)
 
     @property
     def has_run(self) -> bool:

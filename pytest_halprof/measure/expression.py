@@ -19,6 +19,7 @@ from pytest_halprof.backends.patching import instance_attributes
 _RETURN_THEIR_COPY = {
     *("get", "asnumpy", "item", "tolist", "tobytes", "float", "int", "bool", "map_to_host"),
     *("to_device", "asarray", "array", "Buffer", "image_from_array", "create_image"),
+    *("to", "cpu", "cuda", "xpu", "numpy", "tensor", "as_tensor"),
 }
 _VIEWS = {"T", "real", "imag", "ravel", "reshape", "view", "transpose", "squeeze", "swapaxes"}
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*(?::[^=]+)?=\s*")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
+from pytest_halprof.backends.protocol import Watcher
 from pytest_halprof.measure.library_use import LibraryUse
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.model.names import func_id
@@ -16,10 +17,12 @@ HOT_CALLS = 1000
 @dataclass(eq=False, slots=True)
 class Func:
     id: str
-    definition: tuple[str, int]
+    definition: tuple[str, int] | None
     pinned: bool
     is_hot: bool = False
     uses_device: bool = False
+    watcher: Watcher | None = None
+    """Set for a library's function that has no slot of its own."""
 
 
 class Funcs:
@@ -32,6 +35,7 @@ class Funcs:
         self._measured_code = getattr(measured, "__code__", None)
         self._is_pinned = is_pinned
         self._by_id: dict[str, Func] = {}
+        self._watched: dict[tuple[str, str], Func] = {}
         self._codes: list[CodeType] = []
         self._user_codes: set[int] = set()
         self.libraries = LibraryUse(measured)
@@ -53,6 +57,20 @@ class Funcs:
                 yield frame
             frame = frame.f_back
 
+    def of_library(self, identity: str, frame: FrameType | None) -> Func:
+        """One that a library runs by itself. Its place is the user's first call for it."""
+        if identity not in self._by_id:
+            caller = next(self.user_frames(frame), None)
+            place = caller and (caller.f_code.co_filename, caller.f_lineno or 0)
+            self._by_id[identity] = Func(identity, place, pinned=True)
+        self._by_id[identity].pinned = True
+        return self._by_id[identity]
+
+    def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
+        self._watched[module, qualname] = Func(
+            func_id(module, qualname), None, True, watcher=watcher
+        )
+
     def demote(self, func: Func) -> None:
         """Bill a func to its callers from now on."""
         func.is_hot = True
@@ -64,7 +82,7 @@ class Funcs:
         is_users = self._user_code.includes(code.co_filename, module)
         self.libraries.note(frame, is_users)
         if not is_users:
-            return None
+            return self._watched.get((module, code.co_qualname))
         self._user_codes.add(id(code))
         # Module and class bodies, comprehensions and lambdas have no stable name.
         is_named = code.co_flags & inspect.CO_OPTIMIZED and not code.co_name.startswith("<")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
+from threading import get_ident
 
 from pytest_halprof.backends.import_watch import ImportWatch
 from pytest_halprof.backends.protocol import Backend, Device, Probe, Sink
@@ -17,6 +18,7 @@ class HookedBackends:
         self._backends: list[Backend] = []
         self._watch = ImportWatch({})
         self._synced = False
+        self._tracking_thread: int | None = None
 
     def attach(self, sink: Sink, on_import: Callable[[], None]) -> None:
         def attach_late(spec: BackendSpec) -> None:
@@ -40,6 +42,14 @@ class HookedBackends:
         self._synced = synced
         for backend in self._backends:
             backend.set_synced(synced)
+
+    def set_tracking(self, is_tracking: bool) -> None:
+        self._tracking_thread = get_ident() if is_tracking else None
+        for backend in self._backends:
+            backend.set_tracking(is_tracking)
+
+    def is_capturing(self) -> bool:
+        return any(backend.is_capturing() for backend in self._backends)
 
     def drain(self) -> None:
         for backend in self._backends:
@@ -68,3 +78,4 @@ class HookedBackends:
             self.failures[spec] = str(error)
         else:
             backend.set_synced(self._synced)
+            backend.set_tracking(self._tracking_thread == get_ident())

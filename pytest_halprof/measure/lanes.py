@@ -1,6 +1,7 @@
 """Each thread's own clock, which stands still during our bookkeeping."""
 
 import threading
+from contextlib import ExitStack
 from threading import get_ident
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ class Open(NamedTuple):
     start: int | None
     on_device: int = 0
     faults: int = 0
+    position: int | None = None
+    """Set if it is on the timeline."""
 
 
 class Lane:
@@ -38,20 +41,27 @@ class Lane:
         "depth",
         "may_wait",
         "on_device",
+        "opaque",
         "open",
         "stack",
         "stopped_at",
         "unbilled",
+        "watching",
     )
 
     def __init__(self) -> None:
         self.stack: list[Open] = []
         self.open: dict[Func, Branch] = {}
         self.unbilled = self.copying = self.on_device = self.copy_faults = 0
-        self.depth = self.stopped_at = 0
+        self.depth = self.stopped_at = self.opaque = 0
+        self.watching: list[ExitStack] = []
         # A thread that Python did not start may be the driver's, in a callback. Waiting for the
         # device there would deadlock.
         self.may_wait = get_ident() in (thread.ident for thread in python_threads())
+
+    def position(self, now: int) -> int:
+        """Its clock with its copies put back in."""
+        return now - self.unbilled + self.copying
 
 
 class Lanes(dict[int, Lane]):

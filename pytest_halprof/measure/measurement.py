@@ -4,14 +4,14 @@ import inspect
 import os
 import platform
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import median, median_low
-from typing import Any, NamedTuple, Self
-
-from msgspec.structs import replace
+from typing import Any, Self
 
 from pytest_halprof.backends.protocol import Clock
 from pytest_halprof.backends.registry import BACKENDS
@@ -21,16 +21,18 @@ from pytest_halprof.measure.machine import LoadMeter, machine_name, model_name, 
 from pytest_halprof.measure.naming import ExplicitNames
 from pytest_halprof.measure.plan import Plan, settle
 from pytest_halprof.measure.recorder import Recorder
-from pytest_halprof.measure.summary import copy_totals, summarize
+from pytest_halprof.measure.summary import copy_totals, summarize, wall_total
+from pytest_halprof.measure.timeline import MOST_EVENTS
 from pytest_halprof.measure.trackers import create_tracker, python_threads
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.measure.workload import Call, Workload
 from pytest_halprof.measure.yardstick import Yardstick
-from pytest_halprof.model.names import TOTAL, func_spellings
+from pytest_halprof.model.names import func_spellings
 from pytest_halprof.model.results import Profile, Slot
 
 __tracebackhide__ = True
 
+_INFLATED, _LEAST_INFLATION_NS = 1.5, 100_000
 _running: list["Measurement"] = []
 
 
@@ -43,9 +45,12 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_abandon_in_child)
 
 
-class _Timings(NamedTuple):
-    nanoseconds: list[int]
-    faults: list[int]
+@dataclass
+class _Timings:
+    nanoseconds: list[int] = field(default_factory=list)
+    faults: list[int] = field(default_factory=list)
+    pending: list[int] = field(default_factory=list)
+    """How long the device went on after the call had returned."""
 
 
 class Measurement:
@@ -61,6 +66,8 @@ class Measurement:
         is_pinned: Callable[[str], bool] = lambda func_id: False,
         clock: Clock = time.perf_counter_ns,
         with_reference: bool = True,
+        most_events: int = MOST_EVENTS,
+        on_round: Callable[[int], None] = lambda rounds: None,
     ) -> None:
         self.result: Any = None
         self.seconds = 0.0
@@ -70,12 +77,14 @@ class Measurement:
         self._user_code = UserCode(root, filter(None, (*packages, own_package)))
         self._funcs = Funcs(self._user_code, workload.target, is_pinned)
         self._backends = HookedBackends()
-        self._recorder = Recorder(self._funcs, names or ExplicitNames(), self._backends, clock)
+        names = names or ExplicitNames()
+        self._recorder = Recorder(self._funcs, names, self._backends, clock, most_events)
+        self._on_round = on_round
         self._tracker = create_tracker(self._funcs, self._recorder)
-        self._wall = _Timings([], [])
+        self._wall = _Timings()
         self._page_faults: list[int] = []
         self._passes: list[int] = []
-        self._has_settled = True
+        self._has_settled, self._has_run = True, False
         self._load: LoadMeter | None = None
         self._yardstick = Yardstick(clock)
         self._with_reference = with_reference and not plan.is_single_call
@@ -135,7 +144,7 @@ class Measurement:
         """Only the last call is tracked: the first ones compile and import, which that slows."""
 
         def timed_call() -> tuple[int, int]:
-            start, took = self._clock(), _Timings([], [])
+            start, took = self._clock(), _Timings()
             self._round(partial(self._timed, took), synced=True)
             return took.nanoseconds[0], self._clock() - start
 
@@ -147,6 +156,8 @@ class Measurement:
                 timed_call()
         if warmups != 0:
             self._round(partial(self._synced, keep=False), synced=True)
+            if self._recorder.pools:  # So far only a profiled build of the pipeline has run.
+                self._round(partial(self._timed, _Timings()), synced=False)
             self._read_yardstick()
 
     def _read_yardstick(self) -> None:
@@ -166,9 +177,21 @@ class Measurement:
         # Dropped first, so that the pipeline needs no more memory than it does unprofiled.
         self.result = None
         self._backends.set_synced(synced)
-        self.result = self._workload.run(around)
+        # Coverage and debuggers have seen the first call, and would slow the others.
+        tracers = sys.gettrace(), threading.gettrace()
+        try:
+            if self._has_run and any(tracers):
+                sys.settrace(None)
+                threading.settrace(None)
+            self.result = self._workload.run(around)
+        finally:
+            if self._has_run and any(tracers):
+                threading.settrace(tracers[1])
+                sys.settrace(tracers[0])
+        self._has_run = True
         self._drain()
         self._backends.end_round()
+        self._on_round(len(self._synced_positions))
 
     def _synced(self, call: Call, keep: bool) -> Any:
         self._drain()
@@ -187,9 +210,14 @@ class Measurement:
         self._drain()
         faults, start = page_faults(), self._clock()
         result = call()
+        returned = self._clock()
         self._drain()
-        timings.nanoseconds.append(self._clock() - start)
+        end = self._clock()
+        timings.nanoseconds.append(end - start)
         timings.faults.append(page_faults() - faults)
+        idle = self._clock()
+        self._drain()
+        timings.pending.append(max(end - returned - (self._clock() - idle), 0))
         return result
 
     def _drain(self) -> None:
@@ -198,14 +226,14 @@ class Measurement:
 
     def _profile(self) -> Profile:
         recorder, rounds = self._recorder, sum(self._passes)
+        recorder.pools.share_out(rounds)
         slots, tree = summarize(recorder.root, rounds, self._user_code.display_path)
         backends = sorted({device.backend for device in recorder.devices})
-        totals = copy_totals(recorder.root, rounds) if backends else []
-        wall = tuple(nanoseconds / 1e9 for nanoseconds in self._wall.nanoseconds)
-        wall_s = median(wall) if wall else None
-        whole = Slot(kind="wall", name=TOTAL, time_s=wall_s, count=None, bytes=None, samples_s=wall)
-        faults = tuple(self._wall.faults) if any(self._wall.faults) else ()
-        totals.append(replace(whole, page_faults=faults))
+        are_counted = all(device.has_counted_copies for device in recorder.devices)
+        copies = copy_totals(recorder.root, rounds, are_counted) if backends else []
+        wall = wall_total([took / 1e9 for took in self._wall.nanoseconds], self._wall.faults)
+        unhooked = self._backends.failures.items()
+        errors = (why for spec, why in unhooked if spec.library in self._funcs.libraries.packages)
         versions = {version for device in recorder.devices for version in device.versions}
         return Profile(
             id="",
@@ -215,23 +243,22 @@ class Measurement:
             versions=(f"Python {platform.python_version()}", *sorted(versions)),
             rounds=rounds,
             passes=tuple(self._passes),
-            wall_s=wall_s,
+            wall_s=wall.time_s,
             synced_s=median(recorder.synced_ns) / 1e9,
+            pending_s=median(self._wall.pending) / 1e9 if self._wall.pending else None,
             page_faults=median_low(self._page_faults),
             reference=self._yardstick.reference(self._synced_positions),
             wall_reference=self._yardstick.reference(self._wall_positions),
             sync_jitter_s=self._yardstick.sync_jitter_s(),
             other_load=self._load.share() if self._load else None,
             slots=slots,
-            totals=tuple(totals),
+            totals=(*copies, wall),
             tree=tree,
-            errors=tuple(
-                reason
-                for spec, reason in self._backends.failures.items()
-                if spec.library in self._funcs.libraries.packages
-            ),
+            timeline=tuple(recorder.timeline.events(slots)),
+            timeline_is_cut=recorder.timeline.is_cut,
+            errors=(*errors, *recorder.errors),
             warnings=(*recorder.warnings, *self._warnings(slots)),
-            blind_spots=tuple(_blind_spots(backends)),
+            blind_spots=(*_blind_spots(backends), *recorder.blind_spots),
         )
 
     def _warnings(self, slots: tuple[Slot, ...]) -> Iterable[str]:
@@ -248,11 +275,18 @@ class Measurement:
             )
         if untimed := [slot.name for slot in slots if slot.time_s is None]:
             yield f"No sync was possible for {', '.join(untimed)}: counted, but not timed."
-        if uncounted := [slot.name for slot in slots if slot.count is None]:
+        if uncounted := [slot.name for slot in slots if slot.kind == "func" and slot.count is None]:
             yield (
                 f"Only device time is known for {', '.join(uncounted)}, on a thread that was "
                 "already running. Python 3.12 and later see more of such threads."
             )
+        if self._recorder.pools and self._wall.nanoseconds and not self._recorder.devices:
+            synced, wall = median(self._recorder.synced_ns), median(self._wall.nanoseconds)
+            if synced > _INFLATED * wall + _LEAST_INFLATION_NS:
+                yield (
+                    f"Profiling makes this call {synced / max(wall, 1):.1f}x slower, and inflates "
+                    "its Funcs' times. Halide marks each change of Func, even in an inner loop."
+                )
         if not self._has_settled:
             yield "Times were still falling when the warm-up ended. Set more warmup_rounds."
         if self._yardstick.failure:

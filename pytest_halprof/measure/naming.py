@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import prod
 from types import FrameType
 from typing import Any
 
@@ -36,7 +37,7 @@ class ExplicitNames:
         region = _locate(array, region_finders())
         if region is not None:
             self._names[id(array)] = name, region, self._watch(array)
-        elif getattr(array, "size", None) != 0:
+        elif getattr(array, "size", None) != 0 and 0 not in getattr(array, "shape", ()):
             raise UsageError(
                 f"halprof.name() got a {type(array).__name__}, which has no memory to follow. "
                 "Pass the host array, or the device array or buffer, that is copied."
@@ -57,8 +58,14 @@ class ExplicitNames:
 
 def name_buffer(
     copy: Copy, frames: Iterator[FrameType], explicit: ExplicitNames, finders: RegionFinders
-) -> str:
-    """`frames` are the user's, innermost first. The first finder is the host's."""
+) -> tuple[str, Region | None]:
+    """Also returns its source, as it was before any staging.
+
+    `frames` are the user's, innermost first. The first finder is the host's.
+    """
+    if copy.name is not None:
+        name = _holder(copy.source or copy.destination, explicit.located())
+        return name or copy.name, copy.source
     scope = list(_innermost_scope(frames))
     variables = _variables(scope)
     attributes = {
@@ -75,7 +82,17 @@ def name_buffer(
     if copy.may_be_staged and not any(_holder(source, tier) for tier in tiers):
         operand, source = _source_by_call(copy, expression, variables, finders)
     names = (_holder(end, tier) for tier in tiers for end in (source, copy.destination))
-    return next(filter(None, names), operand or expression.target or UNNAMED)
+    return next(filter(None, names), operand or expression.target or UNNAMED), source
+
+
+def arrays_in(frames: Iterator[FrameType], finders: RegionFinders) -> Iterator[Region]:
+    for frame in frames:
+        yield from (region for _, region in _locate_all(_variables([frame]), finders))
+
+
+def values_in(frames: Iterator[FrameType]) -> Iterator[object]:
+    for frame in frames:
+        yield from _variables([frame]).values()
 
 
 def _variables(scope: list[FrameType]) -> dict[str, object]:
@@ -99,7 +116,7 @@ def _source_by_call(
         if operand := look_up(node, variables, partial(_locate, finders=finders)):
             name, value, is_part = operand
             if region := _locate(value, finders[:1] if is_upload else finders[1:]):
-                if is_part or _fits(copy.size, getattr(value, "size", 0)):
+                if is_part or _fits(copy.size, prod(getattr(value, "shape", (0,)))):
                     return name, region
             elif is_upload and _is_host_list(value, finders):
                 return name, None

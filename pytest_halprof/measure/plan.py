@@ -9,7 +9,7 @@ __tracebackhide__ = True
 FEWEST_ROUNDS = 5
 MOST_ROUNDS = 200
 FIXED_WARMUP_ROUNDS = 3
-_SHORTEST_PASS_S = 0.25
+_SHORTEST_PASS_S = 0.1
 
 _BLOCK_NS, _MOST_BLOCK_CALLS = 15_000_000, 50
 _STILL_FALLING = 0.95
@@ -50,7 +50,7 @@ class Plan:
             return FEWEST_ROUNDS
         seconds = self.measure_for
         if seconds is None:
-            seconds = max(_SHORTEST_PASS_S, seconds_before / 3)
+            seconds = max(_SHORTEST_PASS_S, seconds_before / 2)
         affordable = (seconds - seconds_spent) * done / max(seconds_spent, 1e-9)
         return max(0, min(done, int(affordable), MOST_ROUNDS - done))
 

@@ -5,19 +5,42 @@ from __future__ import annotations
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from threading import get_ident
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from pytest_halprof.backends.protocol import Clock, Copy, Device, Launch, Ticket
+from pytest_halprof.backends.protocol import (
+    Clock,
+    Copy,
+    Device,
+    Launch,
+    Part,
+    PastCopy,
+    Span,
+    Ticket,
+    Watcher,
+    start_when_idle,
+)
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.measure.call_tree import Branch
+from pytest_halprof.measure.func_stacks import FuncStacks
 from pytest_halprof.measure.funcs import HOT_CALLS, Func, Funcs
 from pytest_halprof.measure.hooked import HookedBackends
-from pytest_halprof.measure.lanes import IDLE_WAIT_NS, FaultCounter, Lane, Lanes, Open, Turn
-from pytest_halprof.measure.naming import ExplicitNames, RegionFinders, name_buffer
+from pytest_halprof.measure.lanes import IDLE_WAIT_NS, FaultCounter, Lane, Lanes, Turn
+from pytest_halprof.measure.naming import (
+    ExplicitNames,
+    RegionFinders,
+    arrays_in,
+    name_buffer,
+    values_in,
+)
+from pytest_halprof.measure.sampling import Pools
+from pytest_halprof.measure.timeline import Timeline
+from pytest_halprof.measure.trackers import CALLBACK_CODES
+from pytest_halprof.measure.watching import Watching
 
 __tracebackhide__ = True
 
@@ -57,8 +80,15 @@ class _Deferred(NamedTuple):
 class Recorder:
     """The sink of every back end, and the listener of the func tracker."""
 
+    tracker_codes: Sequence[CodeType] = CALLBACK_CODES
+
     def __init__(
-        self, funcs: Funcs, names: ExplicitNames, backends: HookedBackends, clock: Clock
+        self,
+        funcs: Funcs,
+        names: ExplicitNames,
+        backends: HookedBackends,
+        clock: Clock,
+        most_events: int,
     ) -> None:
         self.clock = clock
         self.root = Branch("func", "", None)
@@ -66,16 +96,30 @@ class Recorder:
         self.last_round = RoundWork(0, 0, 0)
         self.devices_ever_used: set[Device] = set()
         self.warnings: dict[str, None] = {}
+        self.blind_spots: dict[str, None] = {}
+        self.errors: dict[str, None] = {}
+        self.pools = Pools()
         self.hot_calls: dict[Func, int] = {}
         self.synced_ns: list[int] = []
         self._funcs, self._names, self._backends = funcs, names, backends
         self._lanes = Lanes()
         self._faults = FaultCounter()
         self.turn = Turn(self._lanes, self._faults, clock)
+        self._watching = Watching(funcs, self.turn)
         self._main = self._lanes[get_ident()]
+        self.timeline = Timeline(self._main, most_events)
+        self._stacks = FuncStacks(self.root, self._main, self._faults, self.timeline)
         self._active = self._keeping = False
         self._round_start = 0
         self._finders: RegionFinders = ()
+
+    @property
+    def is_tracking(self) -> bool:
+        return self._active
+
+    @property
+    def wants_each_event(self) -> bool:
+        return self.timeline.is_on
 
     def find_regions(self) -> None:
         """Call this at the start, and when another device library has been imported."""
@@ -88,16 +132,23 @@ class Recorder:
                 if lane is not self._main and not lane.depth:
                     self._lanes.pop(thread, None)
             self._main.unbilled = self._main.copying = self._main.on_device = 0
+            self._backends.set_tracking(True)
             self._active, self._keeping = True, keep
             self._round_start = self.clock()
+            if keep and not self.synced_ns:
+                self.timeline.begin(self._round_start)
 
     def end_round(self) -> None:
         with self.turn.lock:
             now = self.clock()
             self._active = False
+            while self._main.watching:  # After an interrupt.
+                self._main.watching.pop().close()
+            self._backends.set_tracking(False)
             for lane in list(self._lanes.values()):
                 while lane.stack:
-                    self._close(lane, now)
+                    self._stacks.close(lane, now)
+            self.timeline.end()
             calls: Counter[Func] = Counter()
             copied = 0
             for branch in self.root.descendants():
@@ -111,6 +162,7 @@ class Recorder:
             on_device = sum(lane.on_device for lane in list(self._lanes.values()))
             self.last_round = RoundWork(billed - on_device, on_device, copied)
             if self._keeping:
+                self.pools.keep(len(self.synced_ns))
                 self.synced_ns.append(max(billed + self._main.copying, 0))
             self._keeping = False
         outermost = {branch.func for branch in list(self.root.children.values())}
@@ -132,26 +184,42 @@ class Recorder:
         if not self._active:
             return
         lane = self._lanes[get_ident()]
-        if lane.depth:
-            return
-        before = self._drain_at_boundary(lane)
-        parent = self._innermost(lane)
-        if func in lane.open:
-            lane.open[func].count += is_call
-            lane.stack.append(Open(func, parent, None))
-        else:
-            branch = lane.open[func] = parent.child("func", "", func)
-            branch.count += is_call
-            faults = self._faults.at(before) - lane.copy_faults
-            lane.stack.append(Open(func, branch, before - lane.unbilled, lane.on_device, faults))
-        lane.unbilled += self.clock() - before
+        if func.watcher is not None:
+            self._watching.enter(lane, func, func.watcher)
+        elif not (lane.depth or lane.opaque):
+            before = self._drain_at_boundary(lane)
+            self._stacks.open(lane, func, is_call, before)
+            lane.unbilled += self.clock() - before
 
     def leave(self, func: Func) -> None:
         lane = self._lanes[get_ident()]
-        if lane.stack and lane.stack[-1].func is func and not lane.depth:
+        if func.watcher is not None:
+            self._watching.leave(lane)
+        elif lane.stack and lane.stack[-1].func is func and not (lane.depth or lane.opaque):
             before = self._drain_at_boundary(lane)
-            self._close(lane, before)
+            self._stacks.close(lane, before)
             lane.unbilled += self.clock() - before
+
+    def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
+        self._funcs.watch(module, qualname, watcher)
+
+    @contextmanager
+    def func(self, identity: str, is_opaque: bool) -> Iterator[None]:
+        lane, func = self._lanes[get_ident()], self._funcs.of_library(identity, sys._getframe())
+        start_when_idle(self, self._backends.drain)
+        self._stacks.open(lane, func, True, lane.stopped_at)
+        lane.opaque += is_opaque
+        try:
+            yield
+            if self._active:
+                start_when_idle(self, self._backends.drain)
+        finally:
+            lane.opaque -= is_opaque
+            if lane.stack and lane.stack[-1].func is func:
+                self._stacks.close(lane, lane.stopped_at)
+
+    def values_in_scope(self) -> Iterator[object]:
+        return values_in(self._funcs.user_frames(sys._getframe()))
 
     def kernel(self, device: Device, name: str, elapsed: int | None) -> Ticket | None:
         if not self._active:
@@ -161,6 +229,8 @@ class Recorder:
         if not slot.count and not slot.most_per_line:
             _note_line(slot, next(self._funcs.user_frames(sys._getframe()), None))
         slot.count += 1
+        if self.timeline.is_on:
+            self.timeline.work(lane, slot, elapsed)
         return self._bill(lane, slot, untracked, elapsed)
 
     def relauncher(
@@ -176,7 +246,9 @@ class Recorder:
     def work(self, device: Device, elapsed: int | None) -> Ticket | None:
         if not self._active:
             return None
-        lane, _, _, untracked = self._cause(device)
+        lane, parent, _, untracked = self._cause(device)
+        if self.timeline.is_on:
+            self.timeline.work(lane, parent, elapsed)
         return self._bill(lane, None, untracked, elapsed)
 
     def copy(self, device: Device, copy: Copy, elapsed: int | None) -> Ticket | None:
@@ -184,17 +256,20 @@ class Recorder:
             if self.synced_ns and self._lanes[get_ident()] is not self._main:
                 self.warn(_COPY_BETWEEN_CALLS, always=True)
             return None
-        faults = self._faults.new(self.clock())
+        faults = self._faults.new(self.clock()) if copy.faults is None else copy.faults
         lane, parent, func, _ = self._cause(device)
         frames = self._funcs.user_frames(sys._getframe())
         frame = next(frames, None)
-        name = name_buffer(
+        name, source = name_buffer(
             copy, chain([frame] if frame else [], frames), self._names, self._finders
         )
         slot = parent.child(copy.direction, name, func)
         _note_line(slot, frame, copy.size)
         slot.count += 1
         slot.size += copy.size
+        if self.timeline.is_on:
+            arrays = arrays_in(self._funcs.user_frames(frame), self._finders)
+            self.timeline.copy(lane, slot, copy._replace(source=source), elapsed, arrays)
         if elapsed is None:
             slot.untimed += 1
             return _Deferred(slot, [], lane, get_ident())
@@ -203,6 +278,33 @@ class Recorder:
         lane.copying += elapsed
         lane.copy_faults += faults
         return None
+
+    def pipeline(self, parts: Sequence[Part], steps: Sequence[Span | PastCopy]) -> None:
+        if not self._active:
+            return
+        lane, parent, caller, untracked = self._cause(None)
+        branches = {}
+        for part in parts:
+            if part.kind == "func":
+                func = self._funcs.of_library(part.name, sys._getframe())
+                branches[part] = parent.child("func", "", func)
+            else:
+                branches[part] = parent.child(part.kind, part.name, caller)
+                branches[part].uncounted = True
+            branches[part].count += 1
+        self.pools.add(branches, [step for step in steps if isinstance(step, Span)], self._keeping)
+        for step in steps:
+            if isinstance(step, PastCopy):
+                self.copy(*step)
+                continue
+            if self.timeline.is_on:
+                self.timeline.span(lane, step, branches)
+            if step.on_device:
+                self._bill(lane, None, untracked, step.nanoseconds)
+                continue
+            lane.unbilled -= step.nanoseconds
+            for branch in untracked:
+                branch.nanoseconds += step.nanoseconds
 
     def saw(self, device: Device) -> None:
         if self._active:
@@ -216,9 +318,27 @@ class Recorder:
             lane.unbilled -= elapsed
             lane.on_device += elapsed
 
+    def spent(self, elapsed: int) -> None:
+        self._lanes[get_ident()].unbilled -= elapsed
+
+    def billed(self) -> int:
+        lane = self._lanes[get_ident()]
+        return lane.on_device + lane.copying
+
+    def is_capturing(self) -> bool:
+        return self._backends.is_capturing()
+
+    def blind_spot(self, text: str) -> None:
+        if self._keeping:
+            self.blind_spots[text] = None
+
     def warn(self, text: str, always: bool = False) -> None:
         if self._keeping or always:
             self.warnings[text] = None
+
+    def fail(self, reason: str) -> None:
+        if self._active:
+            self.errors[reason] = None
 
     def _drain_at_boundary(self, lane: Lane) -> int:
         """Returns the time up to which the funcs that are open have to pay."""
@@ -237,26 +357,12 @@ class Recorder:
         lane.on_device += end - start
         return end
 
-    def _close(self, lane: Lane, now: int) -> None:
-        # The round may end while another thread is leaving the same func.
-        for func, branch, start, on_device, faults in lane.stack[-1:]:
-            del lane.stack[-1:]
-            if start is not None and lane.open.pop(func, None) is branch:
-                branch.nanoseconds += now - lane.unbilled - start
-                branch.on_device += lane.on_device - on_device
-                branch.faults += self._faults.at(now) - lane.copy_faults - faults
-
-    def _innermost(self, lane: Lane) -> Branch:
-        """A worker's funcs hang under whatever the measuring thread is running."""
-        for opened in lane.stack[-1:] or self._main.stack[-1:]:
-            return opened.branch
-        return self.root
-
-    def _cause(self, device: Device) -> tuple[Lane, Branch, Func | None, list[Branch]]:
+    def _cause(self, device: Device | None) -> tuple[Lane, Branch, Func | None, list[Branch]]:
         """The thread, branch and func behind an event, and its callers that no tracker times."""
-        self.saw(device)
+        if device is not None:
+            self.saw(device)
         lane = self._lanes[get_ident()]
-        parent = self._innermost(lane)
+        parent = self._stacks.innermost(lane)
         if lane.stack:
             for func in lane.open:
                 func.uses_device = True

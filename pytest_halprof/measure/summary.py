@@ -3,21 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
+from math import hypot
 from statistics import median
+
+from msgspec.structs import replace
 
 from pytest_halprof.measure.call_tree import UNOBSERVED, Branch, Line
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, func_spellings
-from pytest_halprof.model.results import Node, Site, Slot, SlotKey, slot_key
+from pytest_halprof.model.results import Node, Site, Slot, SlotKey
 from pytest_halprof.text import storable
 
 _Path = tuple[SlotKey, ...]
+# As a part of the time. Under this, a sampled time is as good as any other.
+_NEGLIGIBLE_ERROR = 0.01
 
 
 def _series(
     branches: list[Branch], rounds: int
 ) -> tuple[tuple[float, ...] | None, tuple[int, ...] | None, tuple[int, ...]]:
     """Their seconds, counts and bytes, summed round by round."""
-    times = _sums((branch.history.nanoseconds for branch in branches), rounds)
+    times = _sums((h.nanoseconds for branch in branches for h in branch.histories), rounds)
     counts = _sums((branch.history.occurrences for branch in branches), rounds)
     sizes = _sums((branch.history.size for branch in branches), rounds) or ()
     return times and tuple(time / 1e9 for time in times), counts, sizes
@@ -57,18 +62,31 @@ def summarize(
                 parent=node_index.get(path[:-1]),
                 samples_s=times,
                 counts=counts and _compact(counts),
-                bytes=_compact(sizes) if path[-1][0] in DIRECTIONS else None,
+                bytes=_compact(sizes) if path[-1][0] in DIRECTIONS and sizes else None,
             )
         )
     return slots, tuple(tree)
 
 
-def copy_totals(root: Branch, rounds: int) -> list[Slot]:
+def copy_totals(root: Branch, rounds: int, are_counted: bool) -> list[Slot]:
     totals = []
     for direction in DIRECTIONS:
         branches = [branch for branch in root.descendants() if branch.kind == direction]
         totals.append(_slot(direction, TOTAL, "", None, branches, rounds, None))
-    return totals
+    unknown = {} if are_counted else dict.fromkeys(("count", "min_count", "bytes"))
+    return [replace(total, **unknown) for total in totals]
+
+
+def wall_total(seconds: Sequence[float], faults: Sequence[int] = ()) -> Slot:
+    return Slot(
+        kind="wall",
+        name=TOTAL,
+        time_s=median(seconds) if seconds else None,
+        count=None,
+        bytes=None,
+        samples_s=tuple(seconds),
+        page_faults=tuple(faults) if any(faults) else (),
+    )
 
 
 def _compact(values: tuple[int, ...]) -> tuple[int, ...]:
@@ -83,8 +101,7 @@ def _merge_paths(root: Branch) -> dict[_Path, list[Branch]]:
         path, branch = pending.pop()
         is_hot = branch.kind == "func" and branch.func is not None and branch.func.is_hot
         if not is_hot and (branch.has_run or any(child.has_run for child in branch.descendants())):
-            func = branch.func.id if branch.func else None
-            path = (*path, slot_key(branch.kind, storable(branch.name), func))
+            path = (*path, branch.key)
             paths.setdefault(path, []).append(branch)
         pending += [(path, child) for child in _children_last_first(branch)]
     return paths
@@ -114,18 +131,21 @@ def _slot(
 ) -> Slot:
     times, counts, sizes = _series(branches, rounds)
     is_copy = kind in DIRECTIONS
-    on_device = _sums((branch.history.on_device for branch in branches), rounds)
-    faults = _sums((branch.history.faults for branch in branches), rounds) or ()
+    histories = [history for branch in branches for history in branch.histories]
+    on_device = _sums((history.on_device for history in histories), rounds)
+    faults = _sums((history.faults for history in histories), rounds) or ()
+    error = hypot(*(branch.sampling_error_ns for branch in branches)) / 1e9
     return Slot(
         kind=kind,
         name=name,
         func=func,
         func_id=func_id or None,
         time_s=median(times) if times else None,
+        sampling_error_s=error if times and error > _NEGLIGIBLE_ERROR * median(times) else None,
         device_s=median(on_device) / 1e9 if kind == "func" and times and on_device else None,
         count=max(counts) if counts else None,
         min_count=min(counts) if counts else None,
-        bytes=max(sizes) if is_copy else None,
+        bytes=max(sizes) if is_copy and sizes else None,
         sites=tuple(_sites(kind, branches, display_path)) if display_path else (),
         samples_s=times or (),
         page_faults=faults if times and any(faults) else (),
@@ -138,9 +158,8 @@ def _sites(
     counts: Counter[Line] = Counter()
     sizes: Counter[Line] = Counter()
     for branch in branches:
-        counts.update(
-            [branch.func.definition] if kind == "func" and branch.func else branch.most_per_line
-        )
+        definition = branch.func.definition if kind == "func" and branch.func else None
+        counts.update([definition] if definition else branch.most_per_line)
         sizes.update(branch.most_bytes_per_line)
     for line, count in counts.most_common():
         figures = (count, sizes[line]) if kind in DIRECTIONS else ()

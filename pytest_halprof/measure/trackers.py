@@ -190,5 +190,9 @@ if sys.version_info >= (3, 12):
             self._stop(code, offset, None)
 
     create_tracker: Callable[[Funcs, Listener], Tracker] = MonitoringTracker
+    _CODES = [getattr(method, "__code__", None) for method in vars(MonitoringTracker).values()]
 else:
     create_tracker: Callable[[Funcs, Listener], Tracker] = ProfileTracker
+    _CODES = list(ProfileTracker.run.__code__.co_consts)
+
+CALLBACK_CODES = [code for code in _CODES if isinstance(code, CodeType) and code.co_name != "run"]

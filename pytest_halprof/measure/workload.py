@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from types import BuiltinFunctionType, MethodType
+from typing import Any, cast
 
 from pytest_halprof.errors import UsageError
 
@@ -51,7 +52,7 @@ class Workload:
         """One round. `around` makes the call, between setup and teardown."""
         args, kwargs = self._arguments()
         try:
-            result = around(partial(self.function, *args, **kwargs))
+            result = around(partial(_looked_up_again(self.function), *args, **kwargs))
         except BaseException:
             # The pipeline's own exception is the one to show.
             with suppress(Exception):
@@ -87,6 +88,17 @@ class Workload:
 def _unwrapped(function: object) -> object:
     while isinstance(function, partial):
         function = function.func
+    return function
+
+
+def _looked_up_again(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of an extension's class, such as `output.realize`, was bound before our hooks."""
+    if type(function) is partial:
+        return partial(_looked_up_again(function.func), *function.args, **function.keywords)
+    if type(function) is MethodType and type(function.__func__) is BuiltinFunctionType:
+        hook = getattr(type(function.__self__), function.__name__, None)
+        if getattr(hook, "__wrapped__", None) is function.__func__:
+            return MethodType(cast(Callable[..., Any], hook), function.__self__)
     return function
 
 

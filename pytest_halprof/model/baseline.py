@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, Kind
 from pytest_halprof.model.results import Count, SlotKey, slot_key
 
-BASELINE_FORMAT = 2
+BASELINE_FORMAT = 3
 
 _Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
@@ -21,16 +21,19 @@ class _Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     pass
 
 
-class StoredCopy(_Record, frozen=True, kw_only=True):
+class StoredBuffer(_Record, frozen=True, kw_only=True):
     kind: Direction
     name: str
     func_id: str | None = None
-    count: Count
-    bytes: Count
 
     @property
     def key(self) -> SlotKey:
         return slot_key(self.kind, self.name, self.func_id)
+
+
+class StoredCopy(StoredBuffer, frozen=True, kw_only=True):
+    count: Count
+    bytes: Count
 
 
 class StoredLevels(_Record, frozen=True):
@@ -58,6 +61,7 @@ class StoredTime(_Record, frozen=True, kw_only=True):
     page_faults: Count | None = None
     """The whole call's. Only format 1 wrote it."""
     samples_ns: Annotated[tuple[Count, ...], Meta(min_length=1)]
+    sampling_error_ns: Count = 0
     faults: tuple[Count, ...] = ()
     reference: StoredReference | None = None
 
@@ -93,13 +97,17 @@ class Entry(_Record, frozen=True, kw_only=True):
     backends: tuple[str, ...]
     accepted_without: tuple[str, ...] = ()
     copies: tuple[StoredCopy, ...]
+    uncounted: tuple[StoredBuffer, ...] | None = None
+    """The buffers that a run which cannot count has seen copied. Then `copies` may be empty."""
     machines: tuple[MachineTimes, ...] = ()
 
     def __post_init__(self) -> None:
         _require_distinct("copy", (copy.key for copy in self.copies))
         _require_distinct("machine", (times.machine for times in self.machines))
         totals = {copy.kind for copy in self.copies if copy.key == (copy.kind, TOTAL, "")}
-        if self.backends and totals != set(DIRECTIONS):
+        _require_distinct("buffer", (buffer.key for buffer in self.uncounted or ()))
+        needs_totals = self.copies or self.uncounted is None
+        if self.backends and needs_totals and totals != set(DIRECTIONS):
             raise ValueError(f"the copies lack a {TOTAL} for each direction")
 
     @property
@@ -126,9 +134,12 @@ class Edit(NamedTuple):
     after: tuple[Entry, ...]
 
 
-def oldest_format_for(entries: Iterable[Entry]) -> int:
+def oldest_format_for(entries: Sequence[Entry]) -> int:
     """So that a colleague's older release still reads a file that has nothing new in it."""
-    times = (time for entry in entries for machine in entry.machines for time in machine.times)
+    times = [time for entry in entries for machine in entry.machines for time in machine.times]
+    has_uncounted = any(entry.uncounted is not None for entry in entries)
+    if has_uncounted or any(time.sampling_error_ns for time in times):
+        return 3
     return 2 if any(time.faults or time.reference for time in times) else 1
 
 

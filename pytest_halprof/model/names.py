@@ -1,5 +1,7 @@
 """How funcs, slots and tests are identified and matched."""
 
+import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -9,6 +11,7 @@ DIRECTIONS: tuple[Direction, ...] = ("to_device", "to_host")
 
 TOTAL = "<total>"
 UNNAMED = "<temp>"
+_INLINE_REDUCTION = re.compile(r"((saturating_)?sum|product|m(ax|in)imum|argm(ax|in))(#\d+)?")
 
 
 def func_id(module: str, qualname: str) -> str:
@@ -20,6 +23,15 @@ def func_spellings(identity: str) -> tuple[str, str, str]:
     module, _, qualname = identity.partition(":")
     short = qualname.rpartition("<locals>.")[2]
     return short, f"{module}.{short}", f"{module}.{qualname}"
+
+
+def inline_reductions_beside(identity: str, others: Iterable[str]) -> list[str]:
+    """The funcs that `hl.sum` and the like made in this Halide Func's pipeline."""
+    module, _, name = identity.partition(":")
+    if module.partition(".")[0] != "halide" or name.startswith("pipeline "):
+        return []
+    names = (other.removeprefix(f"{module}:") for other in others)
+    return list(filter(_INLINE_REDUCTION.fullmatch, names))
 
 
 def matches(pattern: str, short: str, *qualified: str) -> bool:

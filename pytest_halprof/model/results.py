@@ -22,9 +22,11 @@ Doubt = Literal[
     "slower_machine",
     "faster_machine",
     "page_faults",
+    "few_samples",
     "untimed",
 ]
 Ratio = Annotated[float, Meta(ge=0, le=1e30)]
+Track = Literal["host", "kernel", "copy"]
 SlotKey = tuple[Kind, str, str]
 
 
@@ -50,6 +52,7 @@ class Slot(Struct, frozen=True, kw_only=True):
     func: str | None = None
     func_id: str | None = None
     time_s: Seconds | None
+    sampling_error_s: Seconds | None = None
     device_s: Seconds | None = None
     count: Count | None
     min_count: Count | None = None
@@ -65,6 +68,7 @@ class Slot(Struct, frozen=True, kw_only=True):
     baseline_bytes: Count | None = None
     sites: tuple[Site, ...] = ()
     samples_s: tuple[Seconds, ...] = ()
+    baseline_samples_s: tuple[Seconds, ...] = ()
     page_faults: tuple[Count, ...] = ()
 
     @property
@@ -80,6 +84,19 @@ class Node(Struct, frozen=True, kw_only=True):
     samples_s: tuple[Seconds, ...] | None
     counts: tuple[Count, ...] | None
     bytes: tuple[Count, ...] | None
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One call, launch or copy in the first synced round."""
+
+    slot: Count
+    track: Track
+    start_s: Seconds
+    time_s: Seconds | None
+    thread: Count = 0
+    bytes: Count | None = None
+    returns: bool = False
+    """An upload that directly follows a download, and whose data is no older than that."""
 
 
 class Reference(Struct, frozen=True):
@@ -108,6 +125,7 @@ class Profile(Struct, frozen=True, kw_only=True):
 
     id: str
     label: str | None = None
+    line: Count | None = None
     test_passed: bool = True
     backends: tuple[str, ...]
     devices: tuple[str, ...] = ()
@@ -117,6 +135,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     passes: tuple[Count, ...] = ()
     wall_s: Seconds | None
     synced_s: Seconds | None = None
+    pending_s: Seconds | None = None
     page_faults: Count | None = None
     reference: Reference | None = None
     wall_reference: Reference | None = None
@@ -125,6 +144,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     slots: tuple[Slot, ...]
     totals: tuple[Slot, ...]
     tree: tuple[Node, ...] = ()
+    timeline: tuple[Event, ...] = ()
+    timeline_is_cut: bool = False
     budgets: tuple[BudgetResult, ...] = ()
     baseline: Literal["none", "copies", "times"] = "none"
     baseline_versions: tuple[str, ...] = ()
@@ -151,6 +172,8 @@ class Profile(Struct, frozen=True, kw_only=True):
                 raise ValueError(f"tree[{index}] has no rounds")
         if any(index >= len(self.slots) for budget in self.budgets for index in budget.slots):
             raise ValueError("a budget points to a slot that does not exist")
+        if any(event.slot >= len(self.slots) for event in self.timeline):
+            raise ValueError("an event points to a slot that does not exist")
         if self.passes and (0 in self.passes or sum(self.passes) != self.rounds):
             raise ValueError("passes do not add up to rounds")
         if any(len(slot.samples_s) not in (0, self.rounds) for slot in self.slots + self.totals):
@@ -166,6 +189,15 @@ class Results(Struct, frozen=True):
     format: int
     tests: tuple[Profile, ...]
     unmeasured: tuple[str, ...] = ()
+    crashed: tuple[str, ...] = ()
+    finished: bool = True
+    failed_unmeasured: tuple[str, ...] = ()
+    """Tests that failed without a profile, and modules that could not be collected."""
+
+
+def lost_tests(results: Results) -> tuple[str, ...]:
+    """Those that have no profile because something went wrong, and not because of a skip."""
+    return (*results.failed_unmeasured, *results.crashed)
 
 
 def is_single_call(profile: Profile) -> bool:
@@ -175,6 +207,10 @@ def is_single_call(profile: Profile) -> bool:
 
 def total(profile: Profile, kind: Kind) -> Slot | None:
     return next((slot for slot in profile.totals if slot.kind == kind), None)
+
+
+def has_uncounted_copies(profile: Profile) -> bool:
+    return any(slot.kind in DIRECTIONS and slot.count is None for slot in profile.totals)
 
 
 def is_gone(slot: Slot) -> bool:

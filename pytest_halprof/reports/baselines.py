@@ -1,10 +1,12 @@
 """What a baseline holds, and what an update changed in it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from statistics import median
 
-from pytest_halprof.model.baseline import Edit, Entry, StoredCopy, StoredTime
+from pytest_halprof.model.baseline import Edit, Entry, StoredBuffer, StoredCopy, StoredTime
 from pytest_halprof.model.names import TOTAL
+from pytest_halprof.model.results import Profile
 from pytest_halprof.reports.lines import Line, slot_words, title
 from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
@@ -15,12 +17,25 @@ def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
         yield Line(
             f"{_title(module, entry)}   {', '.join(entry.backends) or 'host only'}", "heading"
         )
-        yield from (Line(f"  {_name(copy)}: {_figure(copy)}") for copy in entry.copies)
+        copies = (*entry.copies, *(entry.uncounted or ()))
+        yield from (Line(f"  {_name(copy)}: {_figure(copy)}") for copy in copies)
         for machine in entry.machines:
             yield Line(f"  times on {machine.machine} ({', '.join(machine.versions)})")
             yield from (Line(f"    {_name(time)}: {_figure(time)}") for time in machine.times)
         if not entry.machines:
             yield Line("  no times")
+
+
+def render_update(
+    profiles: Sequence[Profile], edits: Sequence[Edit], folder: Path
+) -> Iterator[Line]:
+    for test_id in dict.fromkeys(profile.id for profile in profiles if not profile.test_passed):
+        yield Line(f"not recorded, because the test did not pass: {test_id}", "doubtful")
+    yield from render_edits(edits)
+    if edits:
+        yield Line(f"Wrote {counted(len(edits), 'file')} in {folder}")
+    else:
+        yield Line(f"No baseline was changed{'' if profiles else ': nothing was measured'}.")
 
 
 def render_edits(edits: Iterable[Edit], removed: str = "removed") -> Iterator[Line]:
@@ -43,6 +58,7 @@ def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
         yield from (f"{_name(c)}: {_figure(c)}" for c in new.copies if c.name == TOTAL)
     else:
         yield from _differences(old.copies, new.copies)
+    yield from _differences((old.uncounted or ()) if old else (), new.uncounted or ())
     for machine in new.machines:
         previous = old.times_on(machine.machine) if old else None
         if previous is None:
@@ -52,7 +68,7 @@ def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
 
 
 def _differences(
-    before: Sequence[StoredCopy | StoredTime], after: Sequence[StoredCopy | StoredTime]
+    before: Sequence[StoredBuffer | StoredTime], after: Sequence[StoredBuffer | StoredTime]
 ) -> Iterator[str]:
     old = {record.key: record for record in before}
     for record in after:
@@ -72,13 +88,15 @@ def _title(module: str, entry: Entry) -> str:
     return title(f"{module}::{entry.test}", entry.label)
 
 
-def _name(record: StoredCopy | StoredTime) -> str:
+def _name(record: StoredBuffer | StoredTime) -> str:
     return slot_words(record.kind, record.name, record.func_id)
 
 
-def _figure(record: StoredCopy | StoredTime) -> str:
+def _figure(record: StoredBuffer | StoredTime) -> str:
     if isinstance(record, StoredCopy):
         return f"{_copies(record)}, {format_size(record.bytes)}"
+    if isinstance(record, StoredBuffer):
+        return "not counted"
     return format_time(median(record.samples_s))
 
 

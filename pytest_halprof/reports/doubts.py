@@ -30,6 +30,10 @@ _WORDS: dict[Doubt, str] = {
         "page faults differ from the baseline's, by enough to explain the change. Reuse buffers "
         "between calls to make it steady."
     ),
+    "few_samples": (
+        "too few samples fell in it to tell, now or for the baseline. Use a longer measure_for, "
+        "or let the program run the pipeline more often."
+    ),
     "untimed": "no sync was possible, so there is no time. The warnings say why.",
 }
 

@@ -70,15 +70,16 @@ def _usage(slot: Slot, with_time: bool) -> str:
     figures = [format_time(slot.time_s)] if with_time and slot.time_s is not None else []
     noun = ("launch", "launches") if slot.kind == "kernel" else ("call", "calls")
     is_copy = slot.kind in DIRECTIONS
-    figures.append(_amount(slot.count, slot.bytes) if is_copy else counted(slot.count or 0, *noun))
+    if slot.count is not None:
+        figures.append(_amount(slot.count, slot.bytes) if is_copy else counted(slot.count, *noun))
     subject = slot_words(slot.kind, slot.name, slot.func_id)
     return f"{subject}: {', '.join(figures)}{_where(slot.sites)}"
 
 
 def _copies(profile: Profile, total: Slot, more_or_fewer: str) -> Iterator[str]:
-    yield (
-        f"{more_or_fewer} copying {direction_words(total.kind)} than the baseline: {_totals(total)}"
-    )
+    finding = f"{more_or_fewer} copying {direction_words(total.kind)} than the baseline"
+    how = "going by the number of buffers" if total.count is None else _totals(total)
+    yield f"{finding}: {how}"
     shown = (total.copies_verdict, "new", "gone")
     slots = [s for s in profile.slots if s.kind == total.kind and s.copies_verdict in shown]
     by_count = total.count != total.baseline_count
@@ -107,8 +108,8 @@ def _totals(slot: Slot) -> str:
 
 def _copy_change(slot: Slot) -> str:
     name = f"{slot.name} in {slot.func}" if slot.func else slot.name
-    if slot.copies_verdict == "gone":
-        return f"{name}: gone"
+    if slot.copies_verdict == "gone" or slot.count is None:
+        return f"{name}: {slot.copies_verdict}"
     now = _amount(slot.count, slot.bytes)
     if slot.copies_verdict == "new":
         return f"{name}: new, {now}"

@@ -10,6 +10,13 @@ from pytest_halprof.text import printable
 from pytest_halprof.units import format_sizes, format_time
 
 Tone = Literal["plain", "heading", "good", "bad", "doubtful"]
+TONES: dict[str | None, Tone] = {
+    "regressed": "bad",
+    "improved": "good",
+    "inconclusive": "doubtful",
+    "exceeded": "bad",
+    "unobservable": "bad",
+}
 _SAME_CHANGE = 0.03
 
 

@@ -1,8 +1,10 @@
 """A user's project in a temporary folder."""
 
 import json
+import os
 import sys
 import textwrap
+from pathlib import Path
 
 HEADER = """\
 import numpy as np, pyopencl as cl, pyopencl.array as cl_array, pytest
@@ -55,6 +57,12 @@ class Project:
 
     def run(self, *args, **options):
         return self.pytester.runpytest_inprocess("-p", "no:cacheprovider", *args, **options)
+
+    def spawn(self, *args):
+        """In a process of its own, which can import our test support."""
+        paths = (str(Path(__file__).parent), os.environ.get("PYTHONPATH"))
+        self.pytester._monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, paths)))
+        return self.pytester.runpytest_subprocess("-p", "no:cacheprovider", *args, timeout=300)
 
     def check(self, *args):
         return self.run("--halprof", *args)

@@ -10,7 +10,15 @@ from pytest_halprof.backends.cupy import tap
 from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
 from pytest_halprof.backends.cupy.probe import CuPyProbe
 from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import Copy, Device, Probe, Region, Sink, start_when_idle
+from pytest_halprof.backends.protocol import (
+    Backend,
+    Copy,
+    Device,
+    Probe,
+    Region,
+    Sink,
+    start_when_idle,
+)
 from pytest_halprof.errors import HookError
 from pytest_halprof.model.names import Direction
 
@@ -27,9 +35,9 @@ class _ThreadState(threading.local):
     """Of the stream, as of this thread's last drain."""
 
 
-class CuPyBackend:
+class CuPyBackend(Backend):
     def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+        super().__init__(sink)
         self._tap = tap.installed()
         self._runtime = self._tap.runtime
         self._devices: set[int] = set()
@@ -64,9 +72,12 @@ class CuPyBackend:
     def may_have_unseen_work(self) -> bool:
         return self._tap.thread_lookups() != self._thread.lookups
 
+    def is_capturing(self) -> bool:
+        return bool(self._tap.captures)
+
     def probes(self, devices: Collection[Device]) -> list[Probe]:
         numbers = [number for number in self._devices if _describe(number) in devices]
-        return [CuPyProbe(number, lambda: bool(self._tap.captures)) for number in numbers]
+        return [CuPyProbe(number, self._sink.is_capturing) for number in numbers]
 
     def end_round(self) -> None:
         if self._tap.captures and self._devices:
@@ -76,7 +87,7 @@ class CuPyBackend:
             )
 
     def _synchronize(self, devices: Iterable[int]) -> None:
-        if self._tap.captures:
+        if self._sink.is_capturing():
             return
         runtime = self._runtime
         for number in tuple(devices):
@@ -99,7 +110,7 @@ class CuPyBackend:
                 return real(*args)  # It joins a graph, and runs when that is launched.
             number = runtime.getDevice()
             self._devices.add(number)
-            if self._tap.captures:
+            if sink.is_capturing():
                 result = real(*args)
                 self._report(name, given, _describe(number), None)
                 return result

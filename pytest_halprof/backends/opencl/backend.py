@@ -10,7 +10,7 @@ from pytest_halprof.backends.opencl.events import Events
 from pytest_halprof.backends.opencl.hooks import Hooks, Real
 from pytest_halprof.backends.opencl.probe import OpenCLProbe
 from pytest_halprof.backends.opencl.queues import Queues
-from pytest_halprof.backends.protocol import Device, Launch, Probe, Sink, start_when_idle
+from pytest_halprof.backends.protocol import Backend, Device, Launch, Probe, Sink, start_when_idle
 from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
@@ -21,9 +21,9 @@ Kwargs = dict[str, Any]
 _MOST_REMEMBERED = 32
 
 
-class OpenCLBackend:
+class OpenCLBackend(Backend):
     def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+        super().__init__(sink)
         self._events = Events(sink)
         self._queues = Queues()
         self._launches: list[Launch] = []
@@ -63,9 +63,6 @@ class OpenCLBackend:
 
     def drain(self) -> None:
         self._queues.drain()
-
-    def may_have_unseen_work(self) -> bool:
-        return False
 
     def probes(self, devices: Collection[Device]) -> list[Probe]:
         queues = self._queues
@@ -139,7 +136,7 @@ class OpenCLBackend:
                 result = real(*args, **kwargs)
                 queue.handle.finish()
                 self._events.command(name, given, result, queue.device, sink.clock() - start)
-                if name == LAUNCH and queues.is_simple():
+                if name == LAUNCH and queues.is_simple() and not sink.wants_each_event:
                     self._remember(user_queue, given["kernel"], real, queue.handle.finish)
                 return result
         # This may block until another thread opens a gate, so it must not hold the turn.

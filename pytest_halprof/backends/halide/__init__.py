@@ -1,0 +1,1 @@
+"""The Halide back end. `names`, `report` and `timeline` work without Halide."""

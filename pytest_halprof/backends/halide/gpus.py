@@ -1,0 +1,47 @@
+"""The devices that Halide has used during a measurement."""
+
+from collections.abc import Collection
+from typing import Any
+
+import halide as hl
+
+from pytest_halprof.backends.halide.apis import Api
+from pytest_halprof.backends.halide.device_names import describe
+from pytest_halprof.backends.halide.probe import HalideProbe
+from pytest_halprof.backends.halide.report import UNKNOWN_DEVICE
+from pytest_halprof.backends.halide.runtime import Runtime, version
+from pytest_halprof.backends.protocol import Device, Probe
+
+
+class Gpus:
+    def __init__(self, runtime: Runtime | None) -> None:
+        self._runtime = runtime
+        self._devices: dict[Api | None, Device] = {}
+        self._markers: list[Any] = []
+
+    def device(self, api: Api | None) -> Device:
+        """None is the device of a Callable that only its report tells of."""
+        if api not in self._devices:
+            name, versions = UNKNOWN_DEVICE, [f"halide {version() or 'of an unknown version'}"]
+            if api is not None:
+                self._markers.append(device_buffer(api.target))
+                model, driver = describe(api, self._runtime)
+                name = f"{model.strip()} ({api.feature})" if model else f"{api.feature} device"
+                versions += [f"{api.feature} driver {driver}"] if driver else []
+            is_counted = self._runtime is not None
+            self._devices[api] = Device("halide", name, tuple(versions), is_counted)
+        return self._devices[api]
+
+    def drain(self) -> None:
+        for marker in self._markers:
+            marker.device_sync()
+
+    def probes(self, used: Collection[Device]) -> list[Probe]:
+        return [HalideProbe(api) for api, device in self._devices.items() if api and device in used]
+
+
+def device_buffer(*args: Any, **kwargs: Any) -> Any:
+    """A small one, through which its whole device can be waited for. Takes a target."""
+    buffer = hl.Buffer(hl.UInt(8), [4], "halprof_marker")
+    buffer.device_malloc(*args, **kwargs)
+    return buffer

@@ -1,0 +1,75 @@
+"""Compiles the user's pipeline once more, with or without profiling. Theirs is left as it is."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import halide as hl
+
+from pytest_halprof.backends.halide.runtime import Runtime
+from pytest_halprof.errors import HookError
+
+__tracebackhide__ = True
+
+_PROFILING = hl.TargetFeature.Profile, hl.TargetFeature.ProfileByTimer
+
+
+def is_profiled(target: Any) -> bool:
+    return any(map(target.has_feature, _PROFILING))
+
+
+def with_profiling(target: Any, is_wanted: bool) -> Any:
+    for feature in _PROFILING:
+        target = target.without_feature(feature)
+    return target.with_feature(hl.TargetFeature.Profile) if is_wanted else target
+
+
+def is_known(target: Any) -> bool:
+    return target is not None and bool(target.bits) and target.arch != hl.TargetArch.ArchUnknown
+
+
+def outputs_of(owner: Any) -> list[Any]:
+    return [owner] if isinstance(owner, hl.Func) else list(owner.outputs())
+
+
+class CallableTwin(NamedTuple):
+    twin: Any
+    target: Any
+    """The user's."""
+
+
+# Not by measurement, since a Callable that the user caches outlives the one that compiled it.
+CALLABLE_TWINS: weakref.WeakKeyDictionary[Any, CallableTwin] = weakref.WeakKeyDictionary()
+
+
+class Twins:
+    def __init__(self, runtime: Runtime | None) -> None:
+        self.compiled = 0
+        self._runtime = runtime
+        self._twins: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+    def target_of(self, owner: Any, given: Any) -> Any:
+        """What `realize` would run on. It leaves the Func or Pipeline compiled, as that would."""
+        compiled = self._runtime and self._runtime.compiled_target(owner)
+        if self._runtime and not is_known(compiled):
+            self._twins.pop(owner, None)  # It has been scheduled anew.
+        if not is_known(given) and is_known(compiled):
+            return compiled
+        target = given if is_known(given) else hl.get_jit_target_from_environment()
+        if self._runtime or is_known(given):
+            owner.compile_jit(target)
+        return target
+
+    def twin(self, owner: Any, target: Any) -> Any:
+        twins = self._twins.setdefault(owner, {})
+        if (key := target.to_string()) not in twins:
+            twin = hl.Pipeline(outputs_of(owner))
+            try:
+                twin.compile_jit(target)
+            except hl.HalideError as error:
+                raise HookError(
+                    f"Halide cannot compile this pipeline for {key}. If it is meant for another "
+                    f"target, pass that to realize(). {error}"
+                ) from None
+            twins[key] = twin
+            self.compiled += 1
+        return twins[key]

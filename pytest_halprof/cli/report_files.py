@@ -1,0 +1,78 @@
+"""The files that a run's reports go to."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pytest_halprof.errors import FileError, UsageError
+from pytest_halprof.gate.json_output import to_json, write_files
+from pytest_halprof.gate.store import BASELINE_FILES
+from pytest_halprof.model.results import Results
+from pytest_halprof.reports.markdown import render_markdown
+from pytest_halprof.reports.trace import render_trace
+
+FORMATS = ("json", "markdown", "html", "trace")
+
+
+@dataclass(frozen=True)
+class ReportFiles:
+    json: str | None = None
+    markdown: str | None = None
+    html: str | None = None
+    trace: str | None = None
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        return {name: Path(path) for name, path in asdict(self).items() if path is not None}
+
+    def check(self, *inputs: Path) -> None:
+        """Before the work is done. `inputs` are files, or folders of baselines, to be kept."""
+        taken = {os.path.realpath(path): "is read by this command" for path in inputs}
+        for name, path in self.paths.items():
+            real = Path(os.path.realpath(path))
+            if str(real) in taken:
+                raise UsageError(f"{path} {taken[str(real)]}. Write the {name} report elsewhere.")
+            if real.match(BASELINE_FILES) and any(
+                real.is_relative_to(os.path.realpath(folder)) for folder in inputs
+            ):
+                raise UsageError(f"{path} is a baseline's name. Write the results elsewhere.")
+            _require_writable(real, path)
+            taken[str(real)] = f"is already the {name} report"
+
+    def write(self, results: Results) -> Iterator[FileError]:
+        """One that fails does not keep the others from being written."""
+        for name, path in self.paths.items():
+            try:
+                write_files({path: _render(name, results)})
+            except FileError as error:
+                yield error
+
+
+def _render(name: str, results: Results) -> bytes:
+    if name == "json":
+        return to_json(results)
+    if name == "html":
+        from pytest_halprof.reports.html import render_html
+
+        return render_html(results).encode()
+    return (render_markdown if name == "markdown" else render_trace)(results).encode()
+
+
+def _require_writable(real: Path, path: Path) -> None:
+    """By trying, since permissions do not tell of a read-only mount."""
+    try:
+        try:
+            os.stat(real)
+        except FileNotFoundError:
+            pass
+        else:
+            if not real.is_file():
+                raise OSError(0, "it is not a regular file")
+        folder = next(parent for parent in real.parents if os.path.exists(parent))
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(
+            f"The results cannot be written to {path}: {error.strerror}. Name a file that can be."
+        ) from None

@@ -1,0 +1,48 @@
+"""Reads a run from a results file, or from a saved report of Halide's own profiler."""
+
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_halprof.backends.halide.report import Report, ReportError, read_json, read_text
+from pytest_halprof.errors import FileError
+from pytest_halprof.gate.json_input import read_log
+from pytest_halprof.gate.results_file import RESULTS, IsABaseline, read_results
+from pytest_halprof.measure.halide_reports import profile_of
+from pytest_halprof.model.results import RESULTS_FORMAT, Results
+from pytest_halprof.text import printable
+
+_HALIDES_JSON = re.compile(r'\s*\{\s*"pipelines"')
+
+
+def read_run(path: Path) -> Results:
+    try:
+        return read_results(path)
+    except IsABaseline:
+        raise
+    except FileError as error:
+        text = read_log(path, RESULTS)
+        if not (reports := _halide_reports(text, path)):
+            if text.lstrip().startswith("{") or not text.strip():
+                raise
+            raise FileError(f"{error} It holds no report of Halide's profiler either.") from None
+    by_pipeline: dict[str, list[list[Report]]] = {}
+    for report in reports:
+        by_pipeline.setdefault(report.names.pipeline, []).append([report])
+    profiles = (
+        replace(
+            profile_of(rounds, machine="unknown"),
+            id=f"Halide pipeline {name}",
+            not_time_gated="no baseline",
+        )
+        for name, rounds in sorted(by_pipeline.items())
+    )
+    return Results(RESULTS_FORMAT, tuple(profiles))
+
+
+def _halide_reports(text: str, path: Path) -> list[Report]:
+    try:
+        return read_json(text) if _HALIDES_JSON.match(text) else read_text(text)
+    except ReportError as error:
+        raise FileError(printable(f"Cannot use the Halide report {path}: {error}")) from None

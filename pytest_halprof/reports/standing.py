@@ -1,0 +1,67 @@
+"""How a measurement stands as a whole, and where to look if it stands badly."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, get_args
+
+from msgspec.structs import replace
+
+from pytest_halprof.model.checks import DEFAULT, budget_check
+from pytest_halprof.model.results import Profile, Site, Slot, slowdown_s
+from pytest_halprof.reports.failure import explain
+
+Standing = Literal["regressed", "failed", "inconclusive", "improved", "new", "unchanged"]
+_MOST_SITES = 3
+
+
+def standing(profile: Profile) -> Standing:
+    """`regressed` even if that check is off, or an update accepts it."""
+    verdicts = {slot.time_verdict for slot in (*profile.slots, *profile.totals)}
+    verdicts |= {slot.copies_verdict for slot in profile.totals}
+    reasons: tuple[tuple[object, Standing], ...] = (
+        ("regressed" in verdicts or profile.vanished, "regressed"),
+        (profile.failures or not profile.test_passed, "failed"),
+        ("inconclusive" in verdicts, "inconclusive"),
+        ("improved" in verdicts, "improved"),
+        (profile.baseline == "none", "new"),
+    )
+    return next((word for applies, word in reasons if applies), "unchanged")
+
+
+def is_alarming(profile: Profile) -> bool:
+    return standing(profile) in ("regressed", "failed")
+
+
+def ranked(profiles: Iterable[Profile]) -> list[Profile]:
+    return sorted(profiles, key=lambda profile: get_args(Standing).index(standing(profile)))
+
+
+def causes(profile: Profile) -> str:
+    """As the test's failure has them, with the regressions that did not fail it."""
+    checks = (*profile.failures, *DEFAULT, *(("vanished",) if profile.vanished else ()))
+    own_failure = "" if profile.test_passed else "The test itself did not pass."
+    return explain(replace(profile, failures=checks, label=None)) or own_failure
+
+
+def headline(profile: Profile) -> str:
+    first, *rest = causes(profile).split("\n")
+    return f"{first}; {rest[0].strip()}" if rest and rest[0].startswith(" ") else first
+
+
+def offending_sites(profile: Profile) -> list[Site]:
+    """Likeliest first. Any of a buffer's lines may be the new one."""
+    sites = (site for slot in _offenders(profile) for site in slot.sites)
+    return list({(site.file, site.line): site for site in sites}.values())[:_MOST_SITES]
+
+
+def _offenders(profile: Profile) -> Iterator[Slot]:
+    for budget in profile.budgets:
+        if budget.outcome == "exceeded" and budget_check(budget) in profile.failures:
+            yield from (profile.slots[index] for index in budget.slots)
+    more = {slot.kind for slot in profile.totals if slot.copies_verdict == "regressed"}
+    yield from (
+        slot
+        for slot in profile.slots
+        if slot.kind in more and slot.copies_verdict in ("regressed", "new")
+    )
+    blamed = (slot for slot in profile.slots if slot.blamed)
+    yield from sorted(blamed, key=lambda slot: (slot.kind == "kernel", -slowdown_s(slot)))

@@ -1,0 +1,62 @@
+"""The timelines in the Trace Event Format, which Perfetto and chrome://tracing open."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pytest_halprof.model.results import Event, Profile, Results, Track
+from pytest_halprof.reports.lines import direction_words, title
+from pytest_halprof.text import printable
+
+_TRACKS: tuple[Track, ...] = get_args(Track)
+_TRACK_NAMES = {"host": "host", "kernel": "kernels", "copy": "copies"}
+
+
+def render_trace(results: Results) -> str:
+    """A process for each measurement."""
+    events = (e for pid, profile in enumerate(results.tests, 1) for e in _process(profile, pid))
+    lines = ",\n".join(map(json.dumps, events))
+    return f'{{"displayTimeUnit": "ms", "traceEvents": [\n{lines}\n]}}\n'
+
+
+def _process(profile: Profile, pid: int) -> Iterator[dict[str, Any]]:
+    def metadata(kind: str, tid: int, **args: object) -> dict[str, Any]:
+        return {"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": args}
+
+    def track_id(thread: int, track: Track) -> int:
+        # Perfetto takes equal ids in two processes for one thread.
+        return (pid * 1000 + thread) * len(_TRACKS) + _TRACKS.index(track)
+
+    note = " (cut short)" if profile.timeline_is_cut else "" if profile.timeline else " (no events)"
+    name = printable(title(profile.id, profile.label)) + note
+    yield metadata("process_name", track_id(0, "host"), name=name)
+    for thread in sorted({0, *(event.thread for event in profile.timeline)}):
+        for track in _TRACKS:
+            tid, suffix = track_id(thread, track), f", thread {thread}" if thread else ""
+            yield metadata("thread_name", tid, name=_TRACK_NAMES[track] + suffix)
+            yield metadata("thread_sort_index", tid, sort_index=tid)
+    # A caller comes before a callee that starts with it.
+    for event in sorted(profile.timeline, key=lambda event: (event.start_s, -(event.time_s or 0))):
+        yield {**_slice(profile, event), "pid": pid, "tid": track_id(event.thread, event.track)}
+
+
+def _slice(profile: Profile, event: Event) -> dict[str, Any]:
+    slot = profile.slots[event.slot]
+    args = {
+        "func": slot.func and printable(slot.func),
+        "bytes": event.bytes,
+        "where": ", ".join(printable(f"{site.file}:{site.line}") for site in slot.sites[:3]),
+    }
+    suffix = f" {direction_words(slot.kind)}" if event.track == "copy" else ""
+    extent = {"ph": "i"} if event.time_s is None else {"ph": "X", "dur": _micro(event.time_s)}
+    return {
+        "name": printable(slot.name) + suffix,
+        "cat": slot.kind,
+        "ts": _micro(event.start_s),
+        **extent,
+        "args": {key: value for key, value in args.items() if value},
+    }
+
+
+def _micro(seconds: float) -> float:
+    return round(seconds * 1e6, 3)
