@@ -84,6 +84,19 @@ BACKENDS = (
             "a CPU device (Debian and Ubuntu: apt-get install mesa-vulkan-drivers)."
         ),
     ),
+    BackendSpec(
+        name="torch",
+        library="torch",
+        blind_spots=(
+            "ops and copies on other threads, or inside compiled code, graphs and extensions; "
+            "their time is billed to the func"
+        ),
+        install_hint="Install pytest-halprof with its `torch` extra.",
+        device_hint=(
+            "A model on the CPU needs no device, and gets its modules' times. Ops and copies need "
+            "an accelerator, and a build of PyTorch for it."
+        ),
+    ),
 )
 
 

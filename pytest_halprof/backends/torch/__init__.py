@@ -1,0 +1,1 @@
+"""PyTorch: a dispatch mode sees its ops, and the func tracker its modules."""

@@ -1,0 +1,88 @@
+"""The devices that the call has used, and whether they may be waited for."""
+
+import warnings
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import Any
+
+import torch
+
+from pytest_halprof.backends.protocol import Device, Sink
+
+__tracebackhide__ = True
+
+
+class Accelerator:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._used: dict[Any, Device] = {}
+        self._captures: set[Any] = set()
+
+    @property
+    def kind(self) -> str | None:
+        """Such as "cuda". Asking starts no driver, so the process can still fork."""
+        accelerator = torch.accelerator.current_accelerator()
+        kind = accelerator and str(accelerator.type)
+        return None if kind == "cuda" and not _has_cuda_device() else kind
+
+    def use(self, device: Any) -> Device:
+        if device not in self._used:
+            self._used[device] = describe(device)
+        self._sink.saw(self._used[device])
+        return self._used[device]
+
+    def among(self, devices: Collection[Device]) -> list[Any]:
+        return [device for device, described in self._used.items() if described in devices]
+
+    def drain(self) -> None:
+        """Whole devices, so that no side stream is missed."""
+        devices = list(self._used) or self._started()
+        if devices and not (self.joins_graph() or self._sink.is_capturing()):
+            self.wait(devices)
+
+    @staticmethod
+    def wait(devices: Iterable[Any]) -> None:
+        for device in devices:
+            torch.accelerator.synchronize(device.index)
+
+    def joins_graph(self) -> bool:
+        """Whether this thread's work is being captured, to run only when that is replayed."""
+        stream = torch.accelerator.current_stream()
+        # The default stream cannot be captured, and asking about it spoils another's capture.
+        if stream.stream_id and stream.is_capturing():
+            self._captures.add(stream)
+            return True
+        return False
+
+    def is_capturing(self) -> bool:
+        """On any stream that `joins_graph` has met."""
+        for stream in list(self._captures):
+            if not stream.is_capturing():
+                self._captures.discard(stream)
+        return bool(self._captures)
+
+    def _started(self) -> list[Any]:
+        """While no op has shown which are used, as with Triton. Waiting must not start one."""
+        kind = self.kind
+        if kind is None or not getattr(torch.get_device_module(kind), "is_initialized", bool)():
+            return []
+        if kind != "cuda":
+            return [torch.device(kind, torch.accelerator.current_device_index())]
+        indices = filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count()))
+        return [torch.device(kind, index) for index in indices]
+
+
+@cache
+def _has_cuda_device() -> bool:
+    """PyPI's usual build is for CUDA, also on a machine with no GPU."""
+    with warnings.catch_warnings(action="ignore"):
+        return bool(torch.cuda.device_count())
+
+
+@cache
+def describe(device: Any) -> Device:
+    module = torch.get_device_module(device.type)
+    name = module.get_device_name(device.index) if hasattr(module, "get_device_name") else None
+    toolkits = {"CUDA": torch.version.cuda, "HIP": torch.version.hip}
+    versions = (f"torch's {toolkit} {number}" for toolkit, number in toolkits.items() if number)
+    return Device("torch", name or device.type, (f"torch {torch.__version__}", *versions))

@@ -1,0 +1,178 @@
+"""Runs each op on an accelerator to completion, unless a graph is being captured, and times it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from threading import get_ident
+from typing import Any
+
+import torch
+
+from pytest_halprof.backends.protocol import (
+    Backend,
+    Device,
+    Probe,
+    Sink,
+    Variables,
+    start_when_idle,
+)
+from pytest_halprof.backends.torch.accelerator import Accelerator
+from pytest_halprof.backends.torch.mode import Mode, hide_from_compiler, uploading_by_op
+from pytest_halprof.backends.torch.ops import Op, describe_op
+from pytest_halprof.backends.torch.probe import TorchProbe
+from pytest_halprof.backends.torch.stages import Stages
+from pytest_halprof.backends.torch.tensors import is_dense, tensors_in
+
+__tracebackhide__ = True
+
+_NEW_ACCELERATOR = "torch.utils.backend_registration", "rename_privateuse1_backend"
+_TRACERS = (
+    ("torch.jit._trace", "trace"),
+    ("torch.jit._trace", "trace_module"),
+    ("torch.fx.experimental.proxy_tensor", "_MakefxTracer.trace"),
+)
+_GRAPHS = {
+    "torch.accelerator.graphs": "Graph",
+    "torch.cuda.graphs": "CUDAGraph",
+    "torch.xpu.graphs": "XPUGraph",
+}
+
+
+class TorchBackend(Backend):
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink)
+        self._accelerator = Accelerator(sink)
+        self._kind = self._accelerator.kind
+        self._stages = Stages(sink, self._use_devices_of)
+        self._mode = Mode(self._run)
+        self._tracking = ExitStack()
+        self._thread: int | None = None
+        """The one whose ops we see."""
+
+    def attach(self) -> None:
+        hide_from_compiler(self._sink.tracker_codes)
+        self._stages.watch()
+        self._sink.watch("torch._tensor_str", "_str_intern", self._printing)
+        self._sink.watch(*_NEW_ACCELERATOR, self._new_accelerator)
+        for module, name in _TRACERS:  # What they record may outlive the measurement.
+            self._sink.watch(module, name, lambda _: uploading_by_op(False))
+        for module, cls in _GRAPHS.items():
+            self._sink.watch(module, f"{cls}.capture_begin", self._capture)
+            self._sink.watch(module, f"{cls}.replay", self._replay)
+
+    def detach(self) -> None:
+        self.set_tracking(False)
+
+    def set_tracking(self, is_tracking: bool) -> None:
+        self._tracking.close()
+        self._thread = get_ident() if is_tracking else None
+        self._stages.begin_round()
+        self._see_ops()
+
+    def drain(self) -> None:
+        self._accelerator.drain()
+
+    def is_capturing(self) -> bool:
+        return self._accelerator.is_capturing()
+
+    def probes(self, devices: Collection[Device]) -> list[Probe]:
+        used = self._accelerator.among(devices)
+        return [TorchProbe(device, self._sink.is_capturing) for device in used]
+
+    def _see_ops(self) -> None:
+        """Without an accelerator there is nothing to learn from them, so they are not slowed."""
+        self._kind = self._accelerator.kind
+        if self._is_unseen():
+            self._tracking.enter_context(self._mode.active())
+
+    def _is_unseen(self) -> bool:
+        return bool(self._kind) and get_ident() == self._thread and not self._mode.is_active()
+
+    @contextmanager
+    def _new_accelerator(self, variables: Variables) -> Iterator[None]:
+        """One that is a package of its own may be imported during the call."""
+        yield
+        self._see_ops()
+
+    def _run(self, real: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self._sink.turn:
+            op = describe_op(real, self._kind)
+            tensors = tensors_in((*args, *kwargs.values()))
+            in_parts = op.is_composite and all(map(is_dense, tensors))
+            if not in_parts and (devices := self._devices(tensors, kwargs.get("device"))):
+                return self._on_device(op, real, args, kwargs, devices)
+        return self._mode.in_parts(real, args, kwargs) if in_parts else real(*args, **kwargs)
+
+    def _on_device(
+        self, op: Op, real: Any, args: Sequence[Any], kwargs: dict[str, Any], devices: list[Any]
+    ) -> Any:
+        sink, accelerator = self._sink, self._accelerator
+        has_slot = not self._stages.compiled_depth
+        if not op.launches or not (has_slot or op.crossings):
+            start = sink.clock()
+            result = real(*args, **kwargs)
+            sink.spent(sink.clock() - start)
+            accelerator.use(devices[0])
+            return result
+        if accelerator.joins_graph():
+            return real(*args, **kwargs)
+        if sink.is_capturing():
+            result, elapsed = real(*args, **kwargs), None
+        else:
+            wait = partial(accelerator.wait, devices)
+            start = start_when_idle(sink, wait) - sink.billed()
+            result = real(*args, **kwargs)
+            wait()
+            # A custom op may use another back end, which has billed its part.
+            elapsed = max(sink.clock() - sink.billed() - start, 0)
+        device, *_ = map(accelerator.use, devices)
+        copies = list(op.crossings(args, kwargs, result)) if op.crossings else []
+        if op.is_transfer and copies:
+            whole = sum(copy.size for copy in copies)
+            for copy in copies:
+                sink.copy(device, copy, elapsed and elapsed * copy.size // whole)
+            return result
+        if has_slot:
+            sink.kernel(device, op.name, elapsed)
+        else:
+            sink.work(device, elapsed)
+        for copy in copies:
+            sink.copy(device, copy, 0)
+        return result
+
+    def _devices(self, tensors: list[Any], wanted: Any = None) -> list[Any]:
+        devices = [tensor.device for tensor in tensors if not tensor.is_cpu]
+        if isinstance(wanted, torch.device) and wanted.type == self._kind:
+            index = wanted.index
+            devices.append(
+                torch.device(
+                    wanted.type,
+                    torch.accelerator.current_device_index() if index is None else index,
+                )
+            )
+        return [device for device in dict.fromkeys(devices) if device.type == self._kind]
+
+    def _use_devices_of(self, tensors: list[Any]) -> bool:
+        with torch._C.DisableTorchFunction():
+            return bool([self._accelerator.use(device) for device in self._devices(tensors)])
+
+    def _printing(self, variables: Variables) -> AbstractContextManager[None]:
+        """PyTorch switches off every mode for this, and then reads one element after another."""
+        return self._mode.active() if self._is_unseen() else nullcontext()
+
+    @contextmanager
+    def _capture(self, variables: Variables) -> Iterator[None]:
+        yield
+        self._accelerator.joins_graph()
+
+    @contextmanager
+    def _replay(self, variables: Variables) -> Iterator[None]:
+        """The time to launch it has gone to its func by the end, so the kernel's is the wait."""
+        sink, accelerator = self._sink, self._accelerator
+        device = accelerator.use(torch.accelerator.current_stream().device)
+        start_when_idle(sink, accelerator.drain)
+        yield
+        if not accelerator.joins_graph():
+            start = sink.clock()
+            accelerator.drain()
+            sink.kernel(device, "<graph>", None if sink.is_capturing() else sink.clock() - start)

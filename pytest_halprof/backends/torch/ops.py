@@ -1,0 +1,48 @@
+"""What we need to know of an op before it runs."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from pytest_halprof.backends.torch.crossings import Rule, read_predicate, rule_for
+
+_NO_WORK = {
+    *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
+    *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_", "resize_", "resize_as_"),
+    *("record_stream", "is_pinned", "is_same_size", "is_set_to", "_fused_sdp_choice"),
+}
+
+
+class Op(NamedTuple):
+    name: str
+    launches: bool = True
+    """Not a view or an allocation."""
+    crossings: Rule | None = None
+    is_transfer: bool = False
+    is_composite: bool = False
+    """Made of other ops. Autograd takes it apart before we see it, except in inference mode."""
+
+
+@cache
+def describe_op(op: Any, device_kind: str) -> Op:
+    if not isinstance(op, torch._ops.OpOverload):  # Such as cond.
+        return Op(op.name(), crossings=read_predicate if op.name() == "cond" else None)
+    namespace, _, name = op._schema.name.partition("::")
+    is_free = op.is_view or torch.Tag.inplace_view in op.tags or name in _NO_WORK
+    keys = "CPU", torch._C._dispatch_key_for_device(device_kind)
+    return Op(
+        name if namespace == "aten" else f"{namespace}.{name}",
+        not is_free and namespace != "prim",
+        *rule_for(op),
+        has_kernel(op, "CompositeImplicitAutograd") and not any(has_kernel(op, k) for k in keys),
+    )
+
+
+@cache
+def has_kernel(op: Any, key: Any) -> bool:
+    name = op.name()
+    return bool(
+        torch._C._dispatch_has_kernel(name)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
