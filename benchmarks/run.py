@@ -8,6 +8,7 @@ import platform
 os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", "1")
 
 import gate
+import halide_spread
 import overhead
 import scaling
 import startup
@@ -18,6 +19,7 @@ PARTS = {
     "load": gate.load,
     "against": gate.against,
     "overhead": overhead.rows,
+    "halide": halide_spread.rows,
     "scaling": scaling.rows,
     "startup": startup.rows,
 }
