@@ -5,16 +5,25 @@ BIN := $(VENV)/bin
 PINS ?=
 # The tests need no GPU and no CUDA toolkit, whichever wheel this is.
 CUPY ?= cupy-cuda12x>=13.4,<15; sys_platform == "linux"
+HALIDE ?= halide==21.*; sys_platform == "linux" and platform_machine == "x86_64"
+# For the CPU build, which is far smaller, give pip an index that has it.
+TORCH ?= torch==2.13.0
 HELPERS := $(wildcard pytest_halprof/*/*.c pytest_halprof/*/*/*.c)
 install = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-gpu lint benchmark
+.PHONY: demo test test-torch test-all test-gpu lint benchmark benchmark-torch
 
-demo: $(VENV)/has-device
+demo: $(VENV)/has-halide
 	$(BIN)/pytest --halprof -rfEs sample_pipelines
 
-test: $(VENV)/has-test $(VENV)/has-cupy
-	$(BIN)/pytest
+test: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-halide
+	$(BIN)/pytest --ignore=tests/torch_backend
+	@echo "PyTorch is large, so its tests were left out. 'make test-all' adds them."
+
+test-torch: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-torch
+	$(BIN)/pytest tests/torch_backend
+
+test-all: test test-torch
 
 # Installs nothing, so it needs no network: PYTHON must have CuPy and our dependencies already.
 test-gpu: export HALPROF_TEST_GPU = 1
@@ -25,7 +34,11 @@ test-gpu: $(HELPERS:.c=.abi3.so)
 	@$(PYTHON) -c 'import msgspec, filelock, tabulate, cupy; cupy.cuda.runtime.getDeviceCount()' || \
 	  { echo "This needs an NVIDIA GPU, and in $(PYTHON): CuPy pytest msgspec filelock tabulate"; false; }
 	$(PYTHON) -m pytest -rfEs tests/cupy_backend; status=$$?; \
-	  $(PYTHON) benchmarks/cupy_gpu.py && exit $$status
+	  $(PYTHON) benchmarks/cupy_gpu.py || status=1; \
+	  if $(PYTHON) -c 'import torch' 2>/dev/null; then \
+	    $(PYTHON) -m pytest -rfEs tests/torch_backend || status=1; \
+	    $(PYTHON) benchmarks/torch_ops.py || status=1; \
+	  else echo "$(PYTHON) has no PyTorch, so its tests were left out."; fi; exit $$status
 
 %.abi3.so: %.c
 	$(CC) -shared -fPIC -O2 $< -o $@ \
@@ -38,9 +51,12 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 # All of it takes over an hour. PARTS='overhead startup' picks some.
-benchmark: $(VENV)/has-device
-	$(install) pytest-benchmark
+benchmark: $(VENV)/has-halide
+	$(install) --editable '.[benchmark]' $(PINS)
 	$(BIN)/python benchmarks/run.py $(PARTS)
+
+benchmark-torch: $(VENV)/has-torch
+	$(BIN)/python benchmarks/torch_ops.py
 
 # Where PoCL from PyPI fails, it could hide a driver that works. `doctor` names what to install.
 $(VENV)/has-device: pyproject.toml setup.py $(HELPERS)
@@ -57,4 +73,12 @@ $(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-device
 
 $(VENV)/has-cupy: $(VENV)/has-device
 	$(install) '$(CUPY)'
+	touch $@
+
+$(VENV)/has-halide: $(VENV)/has-device
+	$(install) '$(HALIDE)'
+	touch $@
+
+$(VENV)/has-torch: $(VENV)/has-device
+	$(install) '$(TORCH)'
 	touch $@
