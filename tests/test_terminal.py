@@ -12,8 +12,10 @@ from contextlib import suppress
 
 import pyte
 import pytest
+from msgspec.structs import replace
 
 from pytest_halprof.reports.lines import as_text
+from pytest_halprof.reports.prose import summary
 from pytest_halprof.reports.terminal import render
 from runs import many, regressed_run
 
@@ -89,6 +91,18 @@ def test_500_tests_lead_with_the_regressions(scripted):
     assert "Add -v for 498 more tables." in lines
     assert len(lines) < 50
     assert as_text(render(results, in_full=True)).count("copies to host\n") == 500
+
+
+def test_the_count_of_tests_is_green_only_for_a_whole_run(scripted):
+    passing = many(regressed_run(scripted)[1], 2, regressed=0)
+
+    def tone(**changes):
+        return next(summary(replace(passing, **changes))).tone
+
+    assert tone() == "good"
+    assert tone(crashed=("test_lost",)) == "bad"
+    assert tone(failed_unmeasured=("test_lost",)) == "bad"
+    assert tone(finished=False) == "doubtful"
 
 
 def test_a_long_table_keeps_what_is_large_or_has_changed(scripted):

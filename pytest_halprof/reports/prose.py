@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_halprof.model.results import Profile, Results, total
+from pytest_halprof.model.results import Profile, Results, lost_tests, total
 from pytest_halprof.reports.advice import advice
 from pytest_halprof.reports.doubts import render_doubts
 from pytest_halprof.reports.lines import TONES, Line, budget_words
@@ -68,9 +68,9 @@ def summary(results: Results) -> Iterator[Line]:
         f"{counted(len(tests), 'test')} profiled, {len(failed)} failed a check, "
         f"{len(reasons)} not time-gated",
         "bad"
-        if failed or results.failed_unmeasured
+        if failed or lost_tests(results)
         else "doubtful"
-        if reasons or not tests
+        if reasons or not tests or not results.finished
         else "good",
     )
     for reason, number in Counter(reasons.values()).most_common():
