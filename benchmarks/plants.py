@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyopencl as cl
 from suite.pipelines import LONGEST_GAP, PIPELINES
 
-PAIRS, MOST_TRIES, FEW_FAULTS = 25, 8, 20
+PAIRS, MOST_PAIRS, MOST_TRIES, FEW_FAULTS = 25, 1000, 8, 20
 
 
 class Cost(NamedTuple):
@@ -68,12 +68,17 @@ def _settings(kind, amount):
 def _factor(pipeline, method, settings):
     """Of pairs with alike page faults: malloc can hand out fresh pages on every other call."""
     sides, ratios = [settings, {"work": 1, "gap": 0}], []
-    while len(ratios) < PAIRS:
+    for _ in range(MOST_PAIRS):
         order = random.sample([0, 0, 1, 1], 4)
         costs = {side: _cost_of(pipeline, method, sides[side]) for side in order}
         if abs(costs[0].faults - costs[1].faults) <= FEW_FAULTS:
             ratios.append(costs[0].seconds / costs[1].seconds)
-    return median(ratios)
+        if len(ratios) == PAIRS:
+            return median(ratios)
+    sys.exit(
+        f"Cannot size a slowdown of {type(pipeline).__name__}.{method}: only {len(ratios)} of "
+        f"{MOST_PAIRS} pairs of calls had alike page faults. Run it again, or raise FEW_FAULTS."
+    )
 
 
 def _cost_of(pipeline, method, settings):
