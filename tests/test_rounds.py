@@ -29,6 +29,48 @@ def test_rounds_adapt_to_the_time_limit(milliseconds, seconds, rounds):
     assert profile.rounds == rounds
 
 
+def passes(milliseconds, plan, count):
+    """The profile, the seconds and the number of calls after that many passes."""
+    calls = []
+
+    def call():
+        calls.append(None)
+        spend(milliseconds(len(calls)))
+
+    with Measurement(Workload(call), plan, NOWHERE, clock=CLOCK, with_reference=False) as running:
+        profile = [running.sample() for _ in range(count)][-1]
+        return profile, running.seconds, len(calls)
+
+
+def test_the_rounds_of_a_short_call_are_spread_over_the_time_that_was_set():
+    """The machine turns slow after 400 calls, which is all that 200 rounds need."""
+    plan = Plan(warmup_rounds=1, measure_for=1)
+    profile, seconds, _ = passes(lambda call: 0.1 if call <= 401 else 0.2, plan, 1)
+    assert (profile.rounds, seconds) == (200, pytest.approx(1, rel=0.01))
+    assert (profile.slots[0].time_s, profile.wall_s) == (0.0002, 0.0002)
+    assert (profile.slots[0].count, profile.slots[0].min_count) == (1, 1)
+
+
+def test_a_first_pass_does_not_wait_and_later_ones_last_their_time():
+    _, seconds, calls = passes(lambda _: 0.1, Plan(warmup_rounds=1), 1)
+    assert (seconds, calls) == (pytest.approx(0.04), 401)
+    profile, seconds, _ = passes(lambda _: 0.1, Plan(warmup_rounds=1), 9)
+    assert seconds == pytest.approx(0.24 * 1.5**6, rel=0.02)
+    assert max(profile.passes) == 200
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "plan", "calls"),
+    [
+        (0.1, Plan(rounds=7, warmup_rounds=1), 15),
+        (0.0001, Plan(warmup_rounds=1, measure_for=60), 2 + 399 * 101),
+        (0, Plan(warmup_rounds=1, measure_for=60), 2 + 399 * 2),
+    ],
+)
+def test_the_calls_between_rounds_are_bounded(milliseconds, plan, calls):
+    assert passes(lambda _: milliseconds, plan, 1)[2] == calls
+
+
 @pytest.mark.parametrize(
     "falling", [[], [900], [900, 200, 100, 80, 60, 50], [40 - 0.5 * n for n in range(40)][::6]]
 )

@@ -8,8 +8,10 @@ import pytest
 
 from profiling import CLOCK, MACHINE, spend
 from projects import failure, passes
+from pytest_halprof.gate import stopping
 from pytest_halprof.measure import machine
 
+MOST_ROUNDS = stopping._MOST_ROUNDS
 STAGES = """
 def inner(): {inner}
 def outer(): inner(); {outer}
@@ -96,6 +98,22 @@ def test_it_waits_for_a_slow_spell_to_end(scripted, stages):
     assert "func inner is slower than the baseline: 6.00 ms against 4.00" in failure(
         scripted.check()
     )
+
+
+def test_a_short_call_outwaits_a_burst_that_the_reference_does_not_feel(scripted, monkeypatch):
+    monkeypatch.setattr(stopping, "_MOST_ROUNDS", MOST_ROUNDS)
+    source = """
+        from profiling import CLOCK
+        START = CLOCK.now
+        def stage(): spend(0.6 if CLOCK.now - START < {} * 1e9 else 0.3)
+        def test_it(halprof): halprof(stage)
+        """
+    scripted.write(source.format(0))
+    passes(scripted.update())
+    scripted.write(source.format(3))
+    passes(scripted.check())
+    scripted.write(source.format(30))
+    assert "func stage is slower" in failure(scripted.check())
 
 
 def test_a_change_that_the_medians_do_not_show_is_said_to_be_like_for_like(scripted, stages):

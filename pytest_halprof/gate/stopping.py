@@ -22,7 +22,8 @@ RESOLVE_FOR_S = 15.0
 CONFIRM_FOR_S = 6.0
 # After a run has spent this on doubts that remained, the machine is not going to change.
 PATIENCE_S = 60.0
-_MOST_ROUNDS = 1000
+# Passes grow longer and not fuller, so only a call of a few microseconds gets this far.
+_MOST_ROUNDS = 4000
 _MOST_FIXED_PASSES = 6
 _SAME_SLOWDOWN = 0.1
 

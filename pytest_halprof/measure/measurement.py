@@ -19,7 +19,7 @@ from pytest_halprof.measure.funcs import Funcs
 from pytest_halprof.measure.hooked import HookedBackends
 from pytest_halprof.measure.machine import LoadMeter, machine_name, model_name, page_faults
 from pytest_halprof.measure.naming import ExplicitNames
-from pytest_halprof.measure.plan import Plan, settle
+from pytest_halprof.measure.plan import Pacer, Plan, settle
 from pytest_halprof.measure.recorder import Recorder
 from pytest_halprof.measure.summary import copy_totals, summarize, wall_total
 from pytest_halprof.measure.timeline import MOST_EVENTS
@@ -122,19 +122,31 @@ class Measurement:
             self._warm_up()
             self._load = LoadMeter()
         start, done = self._pass_clock(), 0
+        pacer = Pacer(self._pass_clock, plan.pace(self.seconds))
         while batch := plan.next_batch(done, (self._pass_clock() - start) / 1e9, self.seconds):
+            # A skipped call is of the same kind as the round after it, which so finds warm caches.
             for _ in range(batch):
-                self._synced_positions.append(self._yardstick.position)
-                self._round(partial(self._synced, keep=True), synced=True)
-                self._read_yardstick()
+                pacer.wait(partial(self._synced_round, keep=False))
+                self._synced_round(keep=True)
             for _ in range(0 if plan.is_single_call else batch):
-                self._wall_positions.append(self._yardstick.position)
-                self._round(partial(self._timed, self._wall), synced=False)
-                self._read_yardstick()
+                pacer.wait(partial(self._wall_round, keep=False))
+                self._wall_round(keep=True)
             done += batch
         self._passes.append(done)
         self.seconds += (self._pass_clock() - start) / 1e9
         return self._profile()
+
+    def _synced_round(self, keep: bool) -> None:
+        if keep:
+            self._synced_positions.append(self._yardstick.position)
+        self._round(partial(self._synced, keep=keep), synced=True)
+        self._read_yardstick()
+
+    def _wall_round(self, keep: bool) -> None:
+        if keep:
+            self._wall_positions.append(self._yardstick.position)
+        self._round(partial(self._timed, self._wall if keep else _Timings()), synced=False)
+        self._read_yardstick()
 
     def _pass_clock(self) -> int:
         """A time that the test has set goes to its own code alone."""

@@ -10,6 +10,7 @@ FEWEST_ROUNDS = 5
 MOST_ROUNDS = 200
 FIXED_WARMUP_ROUNDS = 3
 _SHORTEST_PASS_S = 0.1
+_MOST_SKIPPED_CALLS = 100
 
 _BLOCK_NS, _MOST_BLOCK_CALLS = 15_000_000, 50
 _STILL_FALLING = 0.95
@@ -48,11 +49,40 @@ class Plan:
             return self.rounds - done
         if not done:
             return FEWEST_ROUNDS
-        seconds = self.measure_for
-        if seconds is None:
-            seconds = max(_SHORTEST_PASS_S, seconds_before / 2)
-        affordable = (seconds - seconds_spent) * done / max(seconds_spent, 1e-9)
+        left = self._pass_seconds(seconds_before) - seconds_spent
+        affordable = left * done / max(seconds_spent, 1e-9)
         return max(0, min(done, int(affordable), MOST_ROUNDS - done))
+
+    def pace(self, seconds_before: float) -> float:
+        """The seconds that each round of a short call stands for, so that the pass lasts its time.
+
+        Back to back, they would all meet one state of the machine. A first verdict does not wait.
+        """
+        if self.rounds is not None or (self.is_open_ended and not seconds_before):
+            return 0
+        return self._pass_seconds(seconds_before) / (2 * MOST_ROUNDS)
+
+    def _pass_seconds(self, seconds_before: float) -> float:
+        if self.measure_for is not None:
+            return self.measure_for
+        return max(_SHORTEST_PASS_S, seconds_before / 2)
+
+
+class Pacer:
+    """Fills the time between a pass's rounds with calls, since a pause would cool the device."""
+
+    def __init__(self, clock: Callable[[], int], pace_s: float) -> None:
+        self._clock, self._pace_ns = clock, pace_s * 1e9
+        self._due_ns: float = clock()
+
+    def wait(self, skipped_call: Callable[[], None]) -> None:
+        for _ in range(_MOST_SKIPPED_CALLS):
+            if (now := self._clock()) >= self._due_ns:
+                break
+            skipped_call()
+            if self._clock() == now:  # A clock that stands still.
+                break
+        self._due_ns += self._pace_ns
 
 
 def settle(timed_call: Callable[[], tuple[int, int]]) -> bool:

@@ -126,7 +126,7 @@ class Recorder:
         self._finders = region_finders()
 
     def begin_round(self, keep: bool) -> None:
-        """A round that is not kept serves to find the hot helpers."""
+        """A round that is not kept still serves to find the hot helpers."""
         with self.turn.lock:
             for thread, lane in list(self._lanes.items()):
                 if lane is not self._main and not lane.depth:
