@@ -38,3 +38,16 @@ def test_half_as_slow_again_is_caught_and_blamed(is_planted):
         for profile, stage in trials(20, is_planted, 1.5)
     ]
     assert sum(caught) / len(caught) >= 0.85
+
+
+def test_host_code_that_feels_a_neighbour_more_than_the_reference_does_not_fail_the_gate():
+    generator = random.Random(0)
+    profiles = [trial(generator, "Quartiles") for _ in range(200)]
+    assert sum(bool(profile.failures) for profile in profiles) / len(profiles) <= 0.01
+
+
+def test_a_host_func_that_is_twice_as_slow_is_still_caught():
+    generator = random.Random(0)
+    profiles = [trial(generator, "Quartiles", lambda s: s.name == "rank", 2) for _ in range(20)]
+    caught = [any(s.blamed and s.name == "rank" for s in profile.slots) for profile in profiles]
+    assert sum(caught) / len(caught) >= 0.85

@@ -16,10 +16,10 @@ def judged(before, now, passes=(), floor=0, slots=1):
     return doubt or verdict
 
 
-def rounds(*states):
+def rounds(*states, part="kernel"):
     """Ten rounds for each pair of a time and the reference's time."""
     times, levels = zip(*(state for state in states for _ in range(10)), strict=True)
-    return Rounds(times, reference={"kernel": levels})
+    return Rounds(times, reference={part: levels})
 
 
 @pytest.mark.parametrize("count", [7, 10, 11, 30, 31, 200, 5000])
@@ -80,6 +80,28 @@ def test_more_slots_need_more_evidence_each():
 )
 def test_the_machines_speed_is_allowed_for(before, now, finding):
     assert judged(rounds(*before), rounds(*now)) == finding
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "finding"),
+    [
+        # The reference reads the same in a busy state that costs this code little or much.
+        ([(13, 1.4)], [(19, 1.4), (19, 1.4), (11, 1)], "noise"),
+        ([(11, 1), (13, 1.4), (13, 1.4)], [(19, 1.4)], "noise"),
+        ([(11, 1)], [(22, 1.4)], "slower_machine"),
+        ([(11, 1), (19, 1.4), (19, 1.4)], [(13, 1.4)], "unchanged"),
+        # The quiet rounds decide, though they are few.
+        ([(11, 1), *[(13, 1.4)] * 5], [(11, 1), *[(19, 1.4)] * 5], "unchanged"),
+        ([(11, 1), *[(19, 1.4)] * 5], [(15, 1), *[(19, 1.4)] * 5], "regressed"),
+        ([(11, 1)], [(14, 1)], "regressed"),
+        ([(11, 1)], [(25, 1.4)], "regressed"),
+        ([(10, 1)], [(55, 3)], "regressed"),
+    ],
+)
+def test_host_code_may_feel_a_busy_machine_more_than_the_reference(before, now, finding):
+    sides = rounds(*before, part="host"), rounds(*now, part="host")
+    verdict, doubt, *_ = judge_times(*sides, (), Rule(0.2, shares={"host": 1}))
+    assert (doubt or verdict) == finding
 
 
 def test_a_faster_device_does_not_cancel_the_allowance_for_a_slower_host():

@@ -3,9 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import log, sqrt
+from math import inf, log, sqrt
 from statistics import median
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 Part = Literal["host", "kernel", "copy", "sync"]
 PARTS: tuple[Part, ...] = ("host", "kernel", "copy", "sync")
@@ -15,9 +15,9 @@ Shares = Mapping[Part, float]
 PAGE_FAULT_S = 5e-6
 _NEGLIGIBLE = 0.05
 _FEWEST_ALIKE = 5
-_FOLLOWERS = ("copy", "sync")
 # These are in the logarithm of the reference's time.
 _BAND_WIDTHS = (0.5, 0.25, 0.12)
+_QUIET_MARGINS = (0.12, 0.03)
 _STATE_WIDTH = 0.12
 _STEADY, _NEAR = 0.2, 1
 
@@ -75,25 +75,37 @@ def known_shares(shares: Shares, *sides: Rounds) -> Shares:
 
 
 def like_for_like(before: Rounds, now: Rounds, shares: Shares) -> Iterator[tuple[Rounds, Rounds]]:
-    """All rounds, and then ever fewer in which the machine was ever more alike on both sides."""
+    """All rounds, those in which the machine was most alike on both sides, and the quietest."""
     yield before, now
     if not shares:
         return
-    sides = before, now
-    levels = [side.levels(shares) for side in sides]
+    levels = [side.levels(shares) for side in (before, now)]
     ordered = [sorted(of_side) for of_side in levels]
-    spread = max(side[-1] for side in ordered) - min(side[0] for side in ordered)
+    bands = list(_full_bands(*ordered))
+    if "host" in shares:  # A full band may be a crowded one, which says little of host code.
+        bands += _quiet_bands(*ordered)
+    for low, high in bands:
+        chosen = ([i for i, level in enumerate(side) if low <= level <= high] for side in levels)
+        yield before.pick(next(chosen)), now.pick(next(chosen))
+
+
+def _full_bands(before: list[float], now: list[float]) -> Iterator[tuple[float, float]]:
+    spread = max(before[-1], now[-1]) - min(before[0], now[0])
     for width in _BAND_WIDTHS:
         if spread <= width / 2:
             continue  # The fullest band is all rounds again.
-        start = _fullest_band(ordered[0], ordered[1], width)
+        start = _fullest_band(before, now, width)
         if start is None:
             return
-        chosen = (
-            [i for i, level in enumerate(side) if start <= level <= start + width]
-            for side in levels
-        )
-        yield before.pick(next(chosen)), now.pick(next(chosen))
+        yield start, start + width
+
+
+def _quiet_bands(before: list[float], now: list[float]) -> Iterator[tuple[float, float]]:
+    """Up to just above the lowest of these sorted levels at which both sides have enough rounds."""
+    if min(len(before), len(now)) >= _FEWEST_ALIKE:
+        enough = max(before[_FEWEST_ALIKE - 1], now[_FEWEST_ALIKE - 1])
+        highs = (enough + margin for margin in _QUIET_MARGINS)
+        yield from ((-inf, high) for high in highs if high < max(before[-1], now[-1]))
 
 
 def _fullest_band(before: list[float], now: list[float], width: float) -> float | None:
@@ -106,33 +118,6 @@ def _fullest_band(before: list[float], now: list[float], width: float) -> float 
             if min(a, b) >= _FEWEST_ALIKE and a * b / (a + b) > most:
                 best, most = start, a * b / (a + b)
     return best
-
-
-class Speeds(NamedTuple):
-    """Factors by which the machine's change can have multiplied a slot's time."""
-
-    least: float
-    most: float
-    in_full: float
-    """If the slot feels the change just as the reference does."""
-
-
-def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> Speeds:
-    """Work that waits on latency hardly feels a busy neighbour; the reference feels it in full.
-
-    Copies are much alike, so a faster reference does lower `most` for them, down to `lowest_most`.
-    """
-    ratios = {part: median(now.reference[part]) / median(before.reference[part]) for part in shares}
-
-    def mixed(factors: Mapping[Part, float]) -> float:
-        total = 1 + sum(shares[part] * (factor - 1) for part, factor in factors.items())
-        return min(max(total, min([1, *factors.values()])), max([1, *factors.values()]))
-
-    return Speeds(
-        mixed({part: min(ratio, 1) for part, ratio in ratios.items()}),
-        mixed({p: max(r, lowest_most if p in _FOLLOWERS else 1) for p, r in ratios.items()}),
-        mixed(ratios),
-    )
 
 
 def thin(rounds: Rounds, shares: Shares, most: int) -> Rounds:

@@ -7,14 +7,8 @@ from math import exp, hypot, lgamma, log
 from statistics import NormalDist, median
 from typing import NamedTuple
 
-from pytest_halprof.gate.rounds import (
-    PAGE_FAULT_S,
-    Rounds,
-    Shares,
-    known_shares,
-    like_for_like,
-    speeds,
-)
+from pytest_halprof.gate.rounds import PAGE_FAULT_S, Rounds, Shares, known_shares, like_for_like
+from pytest_halprof.gate.speeds import crowding, quiet_host_s, speeds
 from pytest_halprof.model.results import Doubt, Verdict
 
 MISS_RATE = 0.01
@@ -112,18 +106,24 @@ def _sharpest_comparison(before: Rounds, now: Rounds, rule: Rule) -> "_Compariso
     """It is chosen by the width of its interval, and never by where that lies."""
     shares = known_shares(rule.shares, before, now)
     usable = before.with_fewest_faults(), now.while_steady(shares).with_fewest_faults()
-    choices = (_Comparison(*pair, shares, rule) for pair in like_for_like(*usable, shares))
+    quiet_s = quiet_host_s(shares, before, now)
+    pairs = like_for_like(*usable, shares)
+    choices = (_Comparison(*pair, shares, rule, quiet_s) for pair in pairs)
     return min(choices, key=lambda comparison: comparison.vagueness)
 
 
 class _Comparison:
-    def __init__(self, before: Rounds, now: Rounds, shares: Shares, rule: Rule) -> None:
+    def __init__(
+        self, before: Rounds, now: Rounds, shares: Shares, rule: Rule, quiet_s: float | None
+    ) -> None:
         self._rule = rule
         # A copy that has not felt a faster machine at all must still be within the tolerance.
         lowest_most = 1 / (1 + 0.75 * rule.tolerance)
         self._least, self._most, self.reference_ratio = speeds(before, now, shares, lowest_most)
         if rule.may_overlap and self._most > 1:
             self._most *= self._most
+        self._crowded_most = self._most * crowding(now, shares, quiet_s)
+        self._crowded_least = self._least / crowding(before, shares, quiet_s)
         faults = median(now.faults or [0]) - median(before.faults or [0])
         self._fault_s = max(min(faults, _MOST_CHANCE_FAULTS), -_MOST_CHANCE_FAULTS) * PAGE_FAULT_S
         # One hiccup in a short baseline would blind the gate for good.
@@ -138,7 +138,7 @@ class _Comparison:
             self._before.width + _FEW_ROUNDS_WIDTH / len(before),
             self._strict.width + _FEW_ROUNDS_WIDTH / len(now),
         )
-        self.vagueness = log(self._most / self._least) + hypot(*widths) / 2
+        self.vagueness = log(self._crowded_most / self._least) + hypot(*widths) / 2
 
     def verdict(self) -> Verdict:
         before, now, strict = self._before, self._now, self._strict
@@ -148,9 +148,10 @@ class _Comparison:
         lowest, highest = now.median - below, now.median + above
         # A faster machine can make a slowdown surer, but is no slowdown in itself.
         is_slower = now.median > self._limit(before.median)
-        if is_slower and lowest > self._limit(before.median * self._most) + max(self._fault_s, 0):
+        allowed = self._limit(before.median * self._crowded_most) + max(self._fault_s, 0)
+        if is_slower and lowest > allowed:
             return "regressed"
-        if self._limit(highest) < before.median * self._least + min(self._fault_s, 0):
+        if self._limit(highest) < before.median * self._crowded_least + min(self._fault_s, 0):
             return "improved"
         is_within = now.high + self._to_pass <= self._limit(before.median * self._least)
         return "unchanged" if is_within else "inconclusive"
@@ -164,7 +165,7 @@ class _Comparison:
     def doubt(self) -> Doubt:
         before, now = self._before, self._now
         limit = self._limit(before.median)
-        allowed = self._limit(before.median * self._most)
+        allowed = self._limit(before.median * self._crowded_most)
         is_within = now.high <= self._limit(before.median * self._least)
         if is_within or self._to_fail > max(limit - before.median, now.median - limit):
             return "few_samples"
@@ -174,7 +175,8 @@ class _Comparison:
             return "page_faults"
         if self._least < 1 / _CHANGED_SPEED and now.high <= limit:
             return "faster_machine"
-        if self._strict.width > self._rule.tolerance / 2:
+        could_be_crowding = self._limit(before.median * self._most) < now.high <= allowed
+        if could_be_crowding or self._strict.width > self._rule.tolerance / 2:
             return "noise"
         return "noisy_baseline" if before.width > self._rule.tolerance else "borderline"
 

@@ -2,7 +2,9 @@
 
 tests/data/noise.json.gz is a results file of the benchmarks' three pipelines, unchanged, on PoCL on
 a shared two-core machine: 12 idle processes and 4 beside a CPU hog, in the order in which they ran.
-Each test's label is the seconds that its rounds took. The gate was tuned on these.
+noise-short.json.gz is 14 idle processes of Quartiles, a 0.1 ms call of NumPy and json on the host,
+thinned to 700 rounds each. Each test's label is the seconds that its rounds took.
+The gate was tuned on these.
 """
 
 import gzip
@@ -28,7 +30,8 @@ STAGES = {"Blur": "Blur.vertical", "Solver": "Solver.step", "Orbits": "Orbits.it
 @cache
 def recordings(pipeline):
     """Each process followed by the next, so that a long measurement does not run out of rounds."""
-    data = gzip.decompress((Path(__file__).parents[1] / "data/noise.json.gz").read_bytes())
+    name = "noise.json.gz" if pipeline in STAGES else "noise-short.json.gz"
+    data = gzip.decompress((Path(__file__).parents[1] / "data" / name).read_bytes())
     runs = [run for run in msgspec.json.decode(data, type=Results).tests if pipeline in run.id]
     pairs = zip(runs[::2], runs[1::2], strict=True)
     return [(pool(pair), sum(float(run.label) for run in pair)) for pair in pairs]
@@ -60,7 +63,7 @@ def _slowed(profile, is_planted, factor):
     """Scales one slot's times, and adds the difference to all that contains it."""
     for planted in filter(is_planted, profile.slots):
         around = [planted, *(s for s in profile.totals if s.kind in (planted.kind, "wall"))]
-        around += callers_of(profile, [planted]) if planted.kind == "kernel" else ()
+        around += callers_of(profile, [planted]) if planted.kind in ("kernel", "func") else ()
         extra = [seconds * (factor - 1) for seconds in planted.samples_s]
 
         def slower(slot, around=around, extra=extra):
