@@ -6,10 +6,10 @@ from statistics import mean, median
 
 from plants import find_plant
 from project import cpu_hog, fresh_project
-from suite.pipelines import PIPELINES
+from suite.pipelines import PIPELINES, SHORT_PIPELINES
 from table import Row, rate
 
-BASELINES, RERUNS, PLANTED_RUNS = 7, 10, 2
+BASELINES, UNCHANGED_TESTS, PLANTED_RUNS = 7, 30, 2
 AGAINST_RUNS = 21
 # pytest-benchmark's --benchmark-compare-fail=median:10%, and the same at our default tolerance.
 THEIR_LIMITS = (1.1, 1.2)
@@ -41,12 +41,16 @@ class Tally:
         )
         return Row(what, target, rate(self.ours), "; ".join(theirs))
 
+    def inconclusive_row(self, where):
+        what = f"Unchanged tests with an inconclusive slot, {where}"
+        return Row(what, "", rate(self.inconclusive))
+
 
 def idle():
     unchanged, planted = _trial(1.5, under_load=False)
     yield unchanged.row("False alarms, idle", "at most 1%")
     yield from _planted_rows(planted, "idle", "at least 95%")
-    yield Row("Unchanged tests with an inconclusive slot, idle", "", rate(unchanged.inconclusive))
+    yield unchanged.inconclusive_row("idle")
     ours, theirs = (unchanged.seconds[tool] for tool in ("ours", "theirs"))
     for name in PIPELINES:
         figures = (f"{median(s[name]):.2f} s (mean {mean(s[name]):.2f} s)" for s in (ours, theirs))
@@ -57,15 +61,26 @@ def load():
     unchanged, planted = _trial(2, under_load=True)
     yield unchanged.row("False alarms, under load", "at most 1%")
     yield from _planted_rows(planted, "under load", "at least 90%")
-    yield Row(
-        "Unchanged tests with an inconclusive slot, under load", "", rate(unchanged.inconclusive)
-    )
+    yield unchanged.inconclusive_row("under load")
+
+
+def short():
+    """No copy is slowed: these are under the floor."""
+    for factor, under_load, where, target in (
+        (1.5, False, "idle", 95),
+        (2, True, "under load", 90),
+    ):
+        unchanged, planted = _trial(factor, under_load, SHORT_PIPELINES, ("func",))
+        where = f"short calls, {where}"
+        yield unchanged.row(f"False alarms, {where}", "at most 1%")
+        yield from _planted_rows(planted, where, f"at least {target}%")
+        yield unchanged.inconclusive_row(where)
 
 
 def against():
     """No copy is slowed: a fifth of these copies' time is about the floor."""
-    unchanged, planted = Tally(), [(find_plant("func", 1.2), Tally())]
-    with fresh_project() as project:
+    unchanged, planted = Tally(), [(find_plant("func", 1.2, PIPELINES), Tally())]
+    with fresh_project(PIPELINES) as project:
         project.commit()
         for number in range(AGAINST_RUNS):
             name = list(PIPELINES)[number % len(PIPELINES)]
@@ -79,14 +94,15 @@ def against():
     yield from _planted_rows(planted, "`halprof against` at 10%", "at least 90%", (1.1,))
 
 
-def _trial(factor, under_load):
+def _trial(factor, under_load, pipelines=PIPELINES, kinds=("func", "copy")):
     """Under load, every other baseline is recorded idle. pytest-benchmark gets every third run."""
-    plants = [find_plant(kind, factor) for kind in ("func", "copy")]
+    plants = [find_plant(kind, factor, pipelines) for kind in kinds]
     unchanged, planted = Tally(), [(plant, Tally()) for plant in plants]
-    runs = [(None, unchanged)] * RERUNS + [run for run in planted for _ in range(PLANTED_RUNS)]
+    runs = [(None, unchanged)] * (UNCHANGED_TESTS // len(pipelines))
+    runs += [run for run in planted for _ in range(PLANTED_RUNS)]
     for number in range(BASELINES):
         print(f"baseline {number + 1} of {BASELINES}", file=sys.stderr)
-        with fresh_project() as project:
+        with fresh_project(pipelines) as project:
             with cpu_hog(under_load and number % 2):
                 project.ours("--halprof-update")
                 before = project.theirs()[0]

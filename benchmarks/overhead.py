@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import pyopencl as cl
-from suite.pipelines import PIPELINES
+from suite.pipelines import PIPELINES, SHORT_PIPELINES
 from table import Row
 
 from pytest_halprof.measure.measurement import Measurement
@@ -85,8 +85,9 @@ def rows():
     is_old = sys.version_info < (3, 12)
     what = f"Time billed for {LAUNCHES} tiny launches, against a hand-written sync"
     yield Row(what, f"at most {1.35 if is_old else 1.15}x", f"{launches(queue):.2f}x")
-    walls = ", ".join(f"{wall(make(queue)):.3f}x" for make in PIPELINES.values())
-    yield Row("Wall time of each pipeline, against timing it by hand", "within 3%", walls)
+    for what, pipelines in (("pipeline", PIPELINES), ("short call", SHORT_PIPELINES)):
+        walls = ", ".join(f"{wall(make(queue)):.3f}x" for make in pipelines.values())
+        yield Row(f"Wall time of each {what}, against timing it by hand", "within 3%", walls)
     billed = ratio(partial(time_of, "stage", stage), partial(by_hand, stage))
     is_named = any("inflates the time of stage" in text for text in profiled(stage).warnings)
     yield Row(

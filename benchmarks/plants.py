@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 import pyopencl as cl
-from suite.pipelines import LONGEST_GAP, PIPELINES
+from suite.pipelines import ALL_PIPELINES, LONGEST_GAP
 
 PAIRS, MOST_PAIRS, MOST_TRIES, FEW_FAULTS = 25, 1000, 8, 20
 
@@ -33,12 +33,12 @@ class Plant(NamedTuple):
             return False
         if self.kind == "copy":
             return first["kind"] == "to_host"
-        return first["bytes"] is None and first["func"] == f"{name}.{PIPELINES[name].STAGE}"
+        return first["bytes"] is None and first["func"] == f"{name}.{ALL_PIPELINES[name].STAGE}"
 
 
-def find_plant(kind, factor):
+def find_plant(kind, factor, pipelines):
     queue = cl.CommandQueue(cl.create_some_context(interactive=False))
-    found = {name: _search(make(queue), kind, factor) for name, make in PIPELINES.items()}
+    found = {name: _search(make(queue), kind, factor) for name, make in pipelines.items()}
     for name, (settings, measured) in found.items():
         print(f"planted in {name}: {settings}, {measured:.2f}x by hand", file=sys.stderr)
     return Plant(kind, {name: s for name, (s, _) in found.items()}, [f for _, f in found.values()])

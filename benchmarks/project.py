@@ -11,7 +11,8 @@ from pathlib import Path
 
 
 class Project:
-    def __init__(self, folder):
+    def __init__(self, folder, names):
+        self._names = " or ".join(names)
         self.root, self._report = Path(folder, "project"), Path(folder, "report.json")
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(Path(__file__).parent / "suite", self.root, ignore=ignored)
@@ -28,7 +29,8 @@ class Project:
 
     def ours(self, flag="--halprof"):
         """Each pipeline's entry in the results file, and the seconds that its test took."""
-        output = self._run("pytest", flag, f"--halprof-json={self._report}", "-k", "ours")
+        selection = f"ours and ({self._names})"
+        output = self._run("pytest", flag, f"--halprof-json={self._report}", "-k", selection)
         return self._tests(), _durations(output)
 
     def against(self, name, tolerance):
@@ -38,7 +40,7 @@ class Project:
 
     def theirs(self, name=""):
         """Each pipeline's median by pytest-benchmark, and the seconds that its test took."""
-        selection = f"theirs and {name}" if name else "theirs"
+        selection = f"theirs and ({name or self._names})"
         output = self._run("pytest", f"--benchmark-json={self._report}", "-k", selection)
         rows = json.loads(self._report.read_text())["benchmarks"]
         return {row["param"]: row["stats"]["median"] for row in rows}, _durations(output)
@@ -63,9 +65,9 @@ class Project:
 
 
 @contextmanager
-def fresh_project():
+def fresh_project(names):
     with tempfile.TemporaryDirectory() as folder:
-        yield Project(folder)
+        yield Project(folder, names)
 
 
 @contextmanager

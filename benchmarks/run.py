@@ -17,6 +17,7 @@ from table import as_markdown
 PARTS = {
     "idle": gate.idle,
     "load": gate.load,
+    "short": gate.short,
     "against": gate.against,
     "overhead": overhead.rows,
     "halide": halide_spread.rows,

@@ -1,7 +1,7 @@
-"""Three OpenCL pipelines of 10 to 25 ms, in each of which a real slowdown can be planted.
+"""Three OpenCL pipelines of 10 to 25 ms and two short ones. A real slowdown can be planted in each.
 
-`work=1.5` gives the kernel of the func `STAGE` half as much again to do. `gap=100` makes the
-download put that gap between rows of the same bytes, which takes longer. No count changes.
+`work=1.5` gives the func `STAGE` half as much again to do. `gap=100` makes the download of a long
+pipeline put that gap between rows of the same bytes, which takes longer. No count changes.
 """
 
 import numpy as np
@@ -151,4 +151,48 @@ class Orbits(Pipeline):
         return self.plot
 
 
+class Thumbnail(Pipeline):
+    """One kernel on an image so small that launches and syncs take much of the time."""
+
+    STAGE = "vertical"
+    SIZE = (40, 66 * 8)
+
+    def prepare(self):
+        self.image = self.random(self.SIZE, np.float32)
+
+    def __call__(self):
+        return self.vertical(cl_array.to_device(self.queue, self.image)).get()
+
+    def vertical(self, rows):
+        (height, width), columns = self.SIZE, cl_array.empty_like(rows)
+        size = width, round(height * self.work)
+        self.kernels["convolve"](self.queue, size, (66, 1), rows.data, columns.data, height, 0, 1)
+        return columns
+
+
+class Boxes(Pipeline):
+    """Many tiny NumPy calls on the host, which suffer when a neighbour shares the caches."""
+
+    STAGE = "suppress"
+
+    def prepare(self):
+        self.corners = np.sort(self.random((24, 2, 2)), axis=1)
+        self.scores = self.random(24)
+
+    def __call__(self):
+        return self.describe(self.suppress(np.argsort(self.scores)))
+
+    def suppress(self, order):
+        low, high, kept = self.corners[:, 0], self.corners[:, 1], np.ones(len(order), bool)
+        for box in order[: round(8 * self.work)]:
+            sides = np.clip(np.minimum(high, high[box]) - np.maximum(low, low[box]), 0, None)
+            kept = np.where(sides.prod(axis=1) > 0.2, False, kept)
+        return kept
+
+    def describe(self, kept):
+        return f"{kept.sum()} boxes, median score {np.median(self.scores):.2f}"
+
+
 PIPELINES = {kind.__name__: kind for kind in (Blur, Solver, Orbits)}
+SHORT_PIPELINES = {kind.__name__: kind for kind in (Thumbnail, Boxes)}
+ALL_PIPELINES = PIPELINES | SHORT_PIPELINES

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyopencl as cl
 import pytest
-from pipelines import PIPELINES
+from pipelines import ALL_PIPELINES
 
 
 @pytest.fixture(scope="session")
@@ -13,10 +13,10 @@ def queue():
     return cl.CommandQueue(cl.create_some_context(interactive=False))
 
 
-@pytest.fixture(params=PIPELINES)
+@pytest.fixture(params=ALL_PIPELINES)
 def pipeline(request, queue):
     planted = json.loads(Path(__file__).with_name("planted.json").read_text())
-    return PIPELINES[request.param](queue, **planted.get(request.param, {}))
+    return ALL_PIPELINES[request.param](queue, **planted.get(request.param, {}))
 
 
 def test_ours(halprof, pipeline):
