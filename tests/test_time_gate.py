@@ -125,6 +125,18 @@ def test_a_change_that_the_medians_do_not_show_is_said_to_be_like_for_like(scrip
     assert "6.00 ms against 8.00 ms (+50% like for like)" in failure(scripted.check())
 
 
+def test_a_baseline_keeps_more_rounds_of_host_code_only_from_a_changing_machine(scripted, stages):
+    def stored_rounds():
+        times = json.loads(scripted.baseline.read_text())["baselines"][0]["machines"][0]["times"]
+        return next(len(time["samples_ns"]) for time in times if time["name"] == "inner")
+
+    assert stored_rounds() == 31
+    scripted.baseline.unlink()
+    stages(rest="setattr(MACHINE, 'slowness', 1 if next(N) < 100 else 1.4); work(2)")
+    passes(scripted.update())
+    assert stored_rounds() == 93
+
+
 def test_a_much_faster_func_makes_the_baseline_stale(scripted, stages):
     assert "is stale" not in passes(scripted.check())
     stages(inner="work(1)", outer="work(7)")

@@ -5,6 +5,7 @@ from math import sqrt
 from statistics import median
 
 from pytest_halprof.gate.rounds import PARTS, Part, Rounds, Shares, known_shares, thin
+from pytest_halprof.gate.speeds import is_partly_crowded
 from pytest_halprof.model.baseline import StoredLevels, StoredReference, StoredTime
 from pytest_halprof.model.names import DIRECTIONS
 from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above, outermost_slots
@@ -13,6 +14,7 @@ from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above, 
 _LEAST_FLOOR_S = 20e-6
 # With no reference, or from samples: waking a thread on a shared machine varies about this much.
 _FIXED_FLOOR_S, _FIXED_FLOOR_PER_SYNC_S = 100e-6, 25e-6
+_ROOM_IF_CROWDED = 3
 
 
 class SlotRounds:
@@ -53,6 +55,7 @@ class SlotRounds:
     def to_store(self, slot: Slot, most: int) -> StoredTime:
         rounds = self.of(slot)
         shares = known_shares(self.shares(slot), rounds)
+        most *= _ROOM_IF_CROWDED if is_partly_crowded(rounds, shares) else 1
         rounds = thin(rounds.while_steady(shares).with_fewest_faults(), shares, most)
         levels = {part: _stored_levels(rounds, part) for part in shares}
         return StoredTime(

@@ -47,6 +47,15 @@ def quiet_host_s(shares: Shares, *sides: Rounds) -> float | None:
     return min(sorted(side.reference["host"])[int(_QUIETEST_PART * len(side))] for side in sides)
 
 
+def is_partly_crowded(rounds: Rounds, shares: Shares) -> bool:
+    """Whether mostly host code met both a quiet and a busy machine, so that few rounds count."""
+    if shares.get("host", 0) < 0.5:
+        return False
+    ordered = sorted(rounds.reference["host"])
+    edge = int(_QUIETEST_PART * len(ordered))
+    return ordered[-1 - edge] > ordered[edge] * _STILL_QUIET**2
+
+
 def crowding(rounds: Rounds, shares: Shares, quiet_s: float | None) -> float:
     """The factor by which these rounds can have suffered more than the reference did.
 
