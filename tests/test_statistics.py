@@ -10,9 +10,9 @@ from pytest_halprof.gate.statistics import Rule, judge_times, median_interval
 KERNEL = {"kernel": 1}
 
 
-def judged(before, now, passes=(), floor=0, slots=1):
+def judged(before, now, passes=(), floor=0, slots=1, shares=KERNEL):
     sides = (side if isinstance(side, Rounds) else Rounds(side) for side in (before, now))
-    verdict, doubt, *_ = judge_times(*sides, passes, Rule(0.2, floor, KERNEL, slots))
+    verdict, doubt, *_ = judge_times(*sides, passes, Rule(0.2, floor, shares, slots))
     return doubt or verdict
 
 
@@ -100,8 +100,7 @@ def test_the_machines_speed_is_allowed_for(before, now, finding):
 )
 def test_host_code_may_feel_a_busy_machine_more_than_the_reference(before, now, finding):
     sides = rounds(*before, part="host"), rounds(*now, part="host")
-    verdict, doubt, *_ = judge_times(*sides, (), Rule(0.2, shares={"host": 1}))
-    assert (doubt or verdict) == finding
+    assert judged(*sides, shares={"host": 1}) == finding
 
 
 def test_a_faster_device_does_not_cancel_the_allowance_for_a_slower_host():
