@@ -1,6 +1,8 @@
 """Baselines and results files, as releases, editors and merges leave them."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import msgspec
@@ -225,3 +227,25 @@ def test_any_changed_value_is_read_or_refused_but_never_crashes(tmp_path_factory
 def test_a_results_file_round_trips():
     results = read_results(RESULTS)
     assert msgspec.json.decode(to_json(results), type=type(results)) == results
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory limit")
+@pytest.mark.parametrize("name", ["test_it.py.json", "results.json"])
+@pytest.mark.parametrize(
+    ("start", "repeated", "cause"),
+    [("", "[", "is nested"), ('{"a": "', r"\n", "is truncated"), ("[", "[[]],", "fit in memory")],
+)
+def test_a_large_damaged_file_is_named_under_a_memory_limit(tmp_path, name, start, repeated, cause):
+    (tmp_path / name).write_text(start + repeated * (30_000_000 // len(repeated)))
+    limited = ["sh", "-c", 'ulimit -v 700000 && exec "$@"', "sh"]
+    command = [*limited, sys.executable, "-m", "pytest_halprof", "show", tmp_path / name]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, cause in run.stderr) == (2, True), run.stderr
+
+
+def test_a_file_is_called_truncated_wherever_it_is_cut(tmp_path):
+    text = BASELINE.read_text().rstrip()
+    for length in range(1, len(text), 7):
+        (tmp_path / "cut").write_text(text[:length])
+        with pytest.raises(HalprofError, match="is truncated"):
+            read_baseline(tmp_path / "cut")

@@ -1,12 +1,10 @@
 """Reads a JSON file as editors, shells and merges leave it, or says what is wrong with it."""
 
-import codecs
 import json
 import re
 import stat
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -16,10 +14,9 @@ from pytest_halprof.errors import FileError
 from pytest_halprof.text import printable
 from pytest_halprof.units import format_size
 
-MOST_NESTING = 32
 _T = TypeVar("_T")
 _CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})", re.MULTILINE)
-_NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^][{}"]+', re.DOTALL)
+_START_BYTES = 4096
 
 
 class _Unreadable(Exception):
@@ -37,7 +34,7 @@ class FileKind:
 
 def read_json(path: Path, kind: FileKind) -> dict[str, Any]:
     try:
-        document = _parse(_decode(_read(path, kind.most_bytes)))
+        document = _parse(_read(path, kind.most_bytes))
         _check_format(document, kind.format)
     except _Unreadable as problem:
         raise _error(path, kind, problem.cause, problem.remedy) from None
@@ -47,9 +44,15 @@ def read_json(path: Path, kind: FileKind) -> dict[str, Any]:
 def read_log(path: Path, kind: FileKind) -> str:
     """Another program's output, in which a stray byte does no harm."""
     try:
-        return _decode(_read(path, kind.most_bytes), "replace")
+        return _as_text(_read(path, kind.most_bytes))
     except _Unreadable as problem:
         raise _error(path, kind, problem.cause, problem.remedy) from None
+
+
+def read_start(path: Path) -> str:
+    """Enough of a file to tell what kind it is. Raises OSError."""
+    with path.open("rb") as file:
+        return _as_text(file.read(_START_BYTES))
 
 
 def convert(document: dict[str, Any], schema: type[_T], path: Path, kind: FileKind) -> _T:
@@ -77,36 +80,43 @@ def _read(path: Path, most_bytes: int) -> bytes:
         raise _Unreadable(str(error.strerror), "Check its path and permissions.") from None
 
 
-def _decode(data: bytes, errors: str = "strict") -> str:
-    encoding = json.detect_encoding(data)
+def _as_text(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _parse(data: bytes) -> Any:
     try:
-        return codecs.decode(data, encoding, errors).lstrip("\N{BYTE ORDER MARK}")
+        return json.loads(data, object_pairs_hook=_unique_keys, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        raise _diagnosis(error) from None
     except UnicodeDecodeError as error:
         raise _Unreadable(f"byte {error.start} is not valid {error.encoding.upper()}") from None
+    except ValueError:
+        raise _Unreadable("it holds a number that is too long") from None
+    except RecursionError:
+        raise _Unreadable("it is nested more than 32 levels deep") from None
+    except MemoryError:
+        raise _Unreadable("it holds more values than fit in memory") from None
 
 
-def _parse(text: str) -> Any:
+def _diagnosis(error: json.JSONDecodeError) -> _Unreadable:
+    text = error.doc
     if conflict := _CONFLICT.search(text):
         line = text.count("\n", 0, conflict.start()) + 1
-        raise _Unreadable(
+        return _Unreadable(
             f"line {line} is a merge-conflict marker",
             "Keep either side (git checkout --ours FILE, or --theirs), then record it again.",
         )
     if text.startswith("version https://git-lfs"):
-        raise _Unreadable("it is a Git LFS pointer", "Run git lfs pull.")
+        return _Unreadable("it is a Git LFS pointer", "Run git lfs pull.")
     if not text.strip():
-        raise _Unreadable("it is empty")
-    depths = list(accumulate(1 if c in "[{" else -1 for c in _NOT_BRACKETS.sub("", text)))
-    if max(depths, default=0) > MOST_NESTING:
-        raise _Unreadable(f"it is nested more than {MOST_NESTING} levels deep")
-    try:
-        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_refuse)
-    except json.JSONDecodeError as error:
-        state = "truncated" if depths and depths[-1] > 0 else "not valid JSON"
-        where = f"line {error.lineno}, column {error.colno}"
-        raise _Unreadable(f"it is {state} ({error.msg}: {where})") from None
-    except ValueError:
-        raise _Unreadable("it holds a number that is too long") from None
+        return _Unreadable("it is empty")
+    is_never_closed = error.pos and error.msg != "Extra data" and text.find("}", error.pos) < 0
+    is_cut = is_never_closed or error.msg.startswith("Unterminated")
+    where = f"line {error.lineno}, column {error.colno}"
+    return _Unreadable(
+        f"it is {'truncated' if is_cut else 'not valid JSON'} ({error.msg}: {where})"
+    )
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
