@@ -122,6 +122,21 @@ def test_prune_keeps_whatever_it_cannot_be_sure_of(suite, halprof_command, sourc
     assert suite.stored() == before
 
 
+@pytest.mark.parametrize("name", ["notes.v2.json", "._test_it.py.json", "old.runs.json/a.txt"])
+def test_other_files_in_the_baseline_folder_are_left_alone(suite, halprof_command, name):
+    stray = suite.root / ".halprof" / name
+    stray.parent.mkdir(exist_ok=True)
+    stray.write_text('{"remember": "to update"}')
+    before = suite.stored()
+    assert [halprof_command(command)[0] for command in ("show", "prune")] == [0, 0]
+    assert suite.stored() == before
+
+
+def test_the_baseline_of_a_module_that_is_not_python_is_found(suite, halprof_command):
+    suite.baseline.rename(suite.baseline.with_name("guide.rst.json"))
+    assert "guide.rst::test_sizes[1]" in halprof_command("show")[1]
+
+
 def test_doctor_runs_a_pipeline_on_the_device(halprof_command, device):
     status, output = halprof_command("doctor")
     assert status == 0

@@ -1,6 +1,7 @@
 """The folder of baselines: one file for each test module."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_halprof.errors import FileError
-from pytest_halprof.gate.json_input import FileKind, convert, read_json
+from pytest_halprof.gate.json_input import FileKind, convert, read_json, read_start
 from pytest_halprof.gate.json_output import PARTIAL_FILES, to_json, unwritable, write_files
 from pytest_halprof.model.baseline import (
     BASELINE_FORMAT,
@@ -39,6 +40,16 @@ def read_baseline(path: Path) -> tuple[Entry, ...]:
     return convert(read_json(path, BASELINE), BaselineFile, path, BASELINE).baselines
 
 
+def _is_baseline(path: Path) -> bool:
+    """A Python module's goes by its name, so that a damaged one is never passed over."""
+    if path.name.endswith(".py.json") and not path.name.startswith("._"):  # macOS's metadata.
+        return True
+    try:
+        return path.is_file() and bool(re.search(r'"baselines"\s*:\s*\[', read_start(path)))
+    except OSError:
+        return True  # Reading it says what is wrong.
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -51,7 +62,7 @@ class Store:
         return self.folder / relative
 
     def modules(self) -> list[str]:
-        files = self.folder.rglob(BASELINE_FILES)
+        files = filter(_is_baseline, self.folder.rglob(BASELINE_FILES))
         return sorted(file.relative_to(self.folder).with_suffix("").as_posix() for file in files)
 
     def read(self, module: str) -> tuple[Entry, ...]:
