@@ -1,3 +1,7 @@
+import json
+import shutil
+from itertools import permutations
+
 import pytest
 
 from projects import failure, passes
@@ -103,3 +107,53 @@ def test_halprof_modules(scripted):
     """)
     assert "No func matches" in failure(scripted.check())
     passes(scripted.check("-o", "halprof_modules=tabulate"))
+
+
+KINDS = ("json", "markdown", "html", "trace")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_report_never_replaces_the_test_that_follows_its_flag(project, kind):
+    path = project.write("def test_it(): open('ran', 'w').close()")
+    before = path.read_bytes()
+    result = project.check(f"--halprof-{kind}", "test_it.py")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert f"test_it.py exists and is not a halprof {kind} report" in result.stderr.str()
+    assert (path.read_bytes(), (project.root / "ran").exists()) == (before, False)
+
+
+@pytest.mark.parametrize("selection", ["it", "nothing"])
+def test_a_report_replaces_only_an_empty_file_or_one_of_its_kind(scripted, selection):
+    scripted.pipeline()
+    scripted.update()
+    (scripted.root / "html").touch()
+    flags = [f"--halprof-{kind}={kind}" for kind in KINDS]
+    scripted.check(*flags, "-k", selection)
+    for kind, other in permutations(KINDS, 2):
+        assert scripted.check(f"--halprof-{kind}={other}").ret == pytest.ExitCode.USAGE_ERROR
+    shutil.copy(scripted.baseline, "baseline")
+    assert scripted.check("--halprof-json=baseline").ret == pytest.ExitCode.USAGE_ERROR
+    results = scripted.root / "json"
+    results.write_text(json.dumps(json.loads(results.read_text()), sort_keys=True))
+    for kind in KINDS:  # As an editor on Windows would save them.
+        (scripted.root / kind).write_text(
+            (scripted.root / kind).read_text(), "utf-16", None, "\r\n"
+        )
+    passes(scripted.check(*flags))
+
+
+def test_a_file_that_appears_during_the_run_is_not_replaced_either(scripted):
+    scripted.pipeline(after="with open('out', 'w') as file: file.write('mine')")
+    result = scripted.check("--halprof-html=out")
+    assert (result.ret, (scripted.root / "out").read_text()) == (1, "mine")
+
+
+@pytest.mark.parametrize(
+    "words", [("show", "a.json"), ("compare", "a.json", "a.json"), ("run", "conftest.py")]
+)
+def test_no_command_replaces_another_file_with_its_report(scripted, halprof_command, words):
+    before = scripted.pipeline().read_bytes()
+    scripted.write("", "conftest.py")
+    scripted.results(name="a.json")
+    assert halprof_command(words[0], "--markdown", "test_it.py", *words[1:])[0] == 2
+    assert (scripted.root / "test_it.py").read_bytes() == before

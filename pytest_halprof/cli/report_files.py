@@ -1,19 +1,28 @@
 """The files that a run's reports go to."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pytest_halprof.errors import FileError, UsageError
+from pytest_halprof.errors import HalprofError, UsageError
+from pytest_halprof.gate.json_input import read_start
 from pytest_halprof.gate.json_output import to_json, write_files
 from pytest_halprof.gate.store import BASELINE_FILES
 from pytest_halprof.model.results import Results
 from pytest_halprof.reports.markdown import render_markdown
 from pytest_halprof.reports.trace import render_trace
 
-FORMATS = ("json", "markdown", "html", "trace")
+_STARTS = {
+    "json": r'\{\s*"format":\s*\d+,\s*"tests":\s*\[|\{\s*"crashed":.*"format":\s*\d+,',
+    "markdown": r"## halprof: ",
+    "html": r"<!doctype html>.*<title>halprof report</title>",
+    "trace": r'\{"displayTimeUnit": "ms", "traceEvents": \[\s*(\{"ph": "M", "name": "process_|\])',
+}
+"""How each kind of report begins, in every release. Results may have had their keys sorted."""
+FORMATS = tuple(_STARTS)
 
 
 @dataclass(frozen=True)
@@ -39,14 +48,16 @@ class ReportFiles:
             ):
                 raise UsageError(f"{path} is a baseline's name. Write the results elsewhere.")
             _require_writable(real, path)
+            _require_replaceable(name, path)
             taken[str(real)] = f"is already the {name} report"
 
-    def write(self, results: Results) -> Iterator[FileError]:
+    def write(self, results: Results) -> Iterator[HalprofError]:
         """One that fails does not keep the others from being written."""
         for name, path in self.paths.items():
             try:
+                _require_replaceable(name, path)  # A test may have written it meanwhile.
                 write_files({path: _render(name, results)})
-            except FileError as error:
+            except HalprofError as error:
                 yield error
 
 
@@ -58,6 +69,21 @@ def _render(name: str, results: Results) -> bytes:
 
         return render_html(results).encode()
     return (render_markdown if name == "markdown" else render_trace)(results).encode()
+
+
+def _require_replaceable(name: str, path: Path) -> None:
+    try:
+        start = read_start(path) if os.path.isfile(path) else ""
+    except OSError as error:
+        raise UsageError(
+            f"{path} exists and cannot be read ({error.strerror}), so it is not replaced. "
+            f"Write the {name} report elsewhere."
+        ) from None
+    if start.strip() and not re.match(_STARTS[name], start.lstrip(), re.DOTALL):
+        raise UsageError(
+            f"{path} exists and is not a halprof {name} report, so it is not replaced. Was the "
+            "report's own name left out? Name another file, or delete that one first."
+        )
 
 
 def _require_writable(real: Path, path: Path) -> None:
