@@ -16,7 +16,8 @@ _VALUES = {
     "fail_on": (
         "LIST",
         "what fails a test (default: copies,copy-time,func-time,wall,time-budgets); "
-        "also missing, stale, inconclusive, empty, or none",
+        "also missing, stale, inconclusive, empty, or none. +stale adds to the default, "
+        "-wall takes from it, and plain names replace it",
     ),
     "json": ("FILE", "write the results to this file"),
     "markdown": ("FILE", "write a report for a pull request to this file"),

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from itertools import permutations
 
@@ -15,6 +16,9 @@ from projects import failure, passes
         (["--halprof-fail-on=copy"], "unknown check, 'copy'. Did you mean"),
         (["--halprof-fail-on=none,wall"], "Use one or the other"),
         (["--halprof-fail-on="], "is empty"),
+        (["--halprof-fail-on=+stael"], "unknown check, 'stael'. Did you mean 'stale'"),
+        (["--halprof-fail-on=-none"], "unknown check, 'none'"),
+        (["--halprof-fail-on=+wall,-wall"], "switches 'wall' both on and off"),
         (["--halprof-machine= "], "is empty"),
         (["-o", "halprof_strict=perhaps"], "halprof_strict has a wrong value"),
         (["--halprof-dir=test_it.py"], "is not a folder"),
@@ -107,6 +111,33 @@ def test_halprof_modules(scripted):
     """)
     assert "No func matches" in failure(scripted.check())
     passes(scripted.check("-o", "halprof_modules=tabulate"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "failures", "off"),
+    [
+        ("+inconclusive", ["copies"], ""),
+        ("+missing", ["copies", "missing"], ""),
+        ("-copies,+missing", ["missing"], "copies"),
+        ("-wall,-copy-time", ["copies"], "copy-time, wall"),
+        ("-missing --halprof-strict", ["copies"], ""),
+        ("wall,+missing", ["missing"], "copies, copy-time, func-time, time-budgets"),
+        ("inconclusive", [], "copies, copy-time, func-time, wall, time-budgets"),
+    ],
+)
+def test_signed_checks_change_the_default_and_the_summary_names_what_is_off(
+    scripted, halprof_command, flags, failures, off
+):
+    scripted.pipeline()
+    scripted.update("--halprof-copies-only")
+    scripted.pipeline(extra="data.get()")
+    checks, *rest = flags.split()
+    output = scripted.check(f"--halprof-fail-on={checks}", "--halprof-json=out", *rest).stdout.str()
+    assert json.loads((scripted.root / "out").read_text())["tests"][0]["failures"] == failures
+    status, compared = halprof_command("compare", ".halprof", "out", f"--fail-on={checks}")
+    assert status == bool(failures)
+    for text in (output, compared):
+        assert re.findall("default checks that are off: (.*)", text) == [off] * bool(off)
 
 
 KINDS = ("json", "markdown", "html", "trace")

@@ -25,7 +25,7 @@ def compare_files(
     before: Path, after: Path, tolerance_text: str | None, fail_on: str | None, view: View
 ) -> tuple[str, int]:
     view.files.check(before, after)
-    policy = Policy() if fail_on is None else Policy(parse_fail_on(fail_on, "--fail-on"))
+    policy = Policy(parse_fail_on(fail_on, "--fail-on"))
     tolerance = DEFAULT_TOLERANCE
     if tolerance_text is not None:
         tolerance = parse_tolerance(tolerance_text, "--tolerance")
@@ -48,6 +48,7 @@ def compare_files(
 
 def report(results: Results, policy: Policy, remarks: list[str], view: View) -> tuple[str, int]:
     """The tables and then the causes of failure, and the exit status."""
+    results = replace(results, switched_off=policy.switched_off)
     tables = "\n".join((view.present(results), *map(printable, remarks)))
     causes = [(p.id, explain(p) or "The test failed.") for p in results.tests if _has_failed(p)]
     lost = lost_tests(results)

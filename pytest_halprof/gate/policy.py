@@ -8,19 +8,36 @@ from msgspec.structs import replace
 
 from pytest_halprof.errors import UsageError, suggest
 from pytest_halprof.gate.cautions import cautions
-from pytest_halprof.model.checks import ALWAYS, DEFAULT, OPTIONAL, OWN, TIME_CHECK, budget_check
+from pytest_halprof.model.checks import (
+    ALWAYS,
+    DEFAULT,
+    OPTIONAL,
+    OWN,
+    STRICT,
+    TIME_CHECK,
+    budget_check,
+)
 from pytest_halprof.model.results import Profile, is_single_call
 
 
-def parse_fail_on(text: str, what: str) -> frozenset[str]:
-    names = re.findall(r"[^,\s]+", text)
+def parse_fail_on(text: str | None, what: str, is_strict: bool = False) -> frozenset[str]:
+    """Plain names replace the default checks. `+name` adds to them, and `-name` takes away."""
     choices = (*DEFAULT, *OPTIONAL, "none")
-    for name in names or [""]:
-        if name not in choices:
-            raise UsageError(f"{what} has an unknown check, {name!r}. {suggest(name, choices)}")
-    if "none" in names and len(set(names)) > 1:
+    names: dict[str, set[str]] = {"": set(), "+": set(), "-": set()}
+    for word in () if text is None else re.findall(r"[^,\s]+", text) or [""]:
+        sign = word[0] if word.startswith(("+", "-")) else ""
+        name = word.removeprefix(sign)
+        if name not in choices or (sign and name == "none"):
+            hint = suggest(name, choices[:-1] if sign else choices)
+            raise UsageError(f"{what} has an unknown check, {name!r}. {hint}")
+        names[sign].add(name)
+    plain, added, removed = names.values()
+    if "none" in plain and len(plain | added | removed) > 1:
         raise UsageError(f"{what} has 'none' together with other checks. Use one or the other.")
-    return frozenset(names) - {"none"}
+    for name in sorted(removed & (plain | added)):
+        raise UsageError(f"{what} switches {name!r} both on and off. Use one or the other.")
+    checks = {*(plain or DEFAULT), *added, *(STRICT if is_strict else ())}
+    return frozenset(checks - removed - {"none"})
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,11 @@ class Policy:
     """Then `halprof update --from` may make a baseline of them."""
     least_seconds: float = 0
     """To measure for, where the test does not say."""
+
+    @property
+    def switched_off(self) -> tuple[str, ...]:
+        """The default checks that cannot fail a test."""
+        return tuple(check for check in DEFAULT if check not in self.fail_on)
 
     def decide(self, profile: Profile) -> Profile:
         """Fill in what fails the test, and whether its times were gated."""

@@ -89,6 +89,7 @@ class Run:
             crashed=tuple(sorted(self._crashed)),
             finished=not (was_interrupted or was_stopped),
             failed_unmeasured=tuple(sorted(k for k, yes in self._failed_unmeasured.items() if yes)),
+            switched_off=settings.policy.switched_off,
         )
         problems = []
         if not results.tests and "empty" in settings.policy.fail_on:

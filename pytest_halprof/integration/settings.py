@@ -16,7 +16,7 @@ from pytest_halprof.errors import UsageError
 from pytest_halprof.gate.policy import Policy, parse_fail_on
 from pytest_halprof.gate.store import DEFAULT_FOLDER
 from pytest_halprof.integration.project import project_root, relative
-from pytest_halprof.model.checks import DEFAULT, DEFAULT_TOLERANCE, STRICT
+from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.text import storable
 from pytest_halprof.units import parse_tolerance
 
@@ -69,8 +69,7 @@ def read_settings(config: pytest.Config) -> Settings:
         return None if value is None else Path(os.path.abspath(base / os.path.expanduser(value)))
 
     root = project_root(config)
-    checks, what = text("fail_on")
-    fail_on = frozenset(DEFAULT) if checks is None else parse_fail_on(checks, what)
+    fail_on = parse_fail_on(*text("fail_on"), is_strict=bool(setting("strict")[0]))
     tolerance, what = text("tolerance")
     machine = text("machine")[0]
     reports = ReportFiles(**{name: str(file) for name in FORMATS if (file := path(name))})
@@ -81,7 +80,7 @@ def read_settings(config: pytest.Config) -> Settings:
         machine=machine and storable(machine),
         tolerance=DEFAULT_TOLERANCE if tolerance is None else parse_tolerance(tolerance, what),
         policy=Policy(
-            fail_on=fail_on.union(STRICT if setting("strict")[0] else ()),
+            fail_on=fail_on,
             updating=config.getoption("halprof_update"),
             copies_only=bool(setting("copies_only")[0]),
             keeps_results=reports.json is not None,

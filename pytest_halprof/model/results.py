@@ -193,6 +193,8 @@ class Results(Struct, frozen=True):
     finished: bool = True
     failed_unmeasured: tuple[str, ...] = ()
     """Tests that failed without a profile, and modules that could not be collected."""
+    switched_off: tuple[str, ...] = ()
+    """The default checks that were off."""
 
 
 def lost_tests(results: Results) -> tuple[str, ...]:

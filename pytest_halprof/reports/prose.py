@@ -70,9 +70,11 @@ def summary(results: Results) -> Iterator[Line]:
         "bad"
         if failed or lost_tests(results)
         else "doubtful"
-        if reasons or not tests or not results.finished
+        if reasons or not tests or not results.finished or results.switched_off
         else "good",
     )
+    if results.switched_off:
+        yield Line(f"  default checks that are off: {', '.join(results.switched_off)}", "doubtful")
     for reason, number in Counter(reasons.values()).most_common():
         yield Line(f"  {number} not time-gated: {reason}")
     if noisy:
