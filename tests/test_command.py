@@ -115,3 +115,13 @@ def test_without_the_flag_it_runs_once_with_its_cwd_and_env(halprof, tmp_path):
 def test_mistakes(halprof, args, options, words):
     with pytest.raises(HalprofError, match=words):
         halprof.command(args, **options)
+
+
+def test_one_cold_run_gives_no_time_to_judge(project, program):
+    once = "rounds=1, warmup_rounds=0"
+    program(printing("21-program.txt"), once, "halprof.budget(func='A', max_time='1min')")
+    assert "One cold call gives no time to judge" in failure(project.check())
+    program(printing("21-program.txt"), once)
+    passes(project.update())
+    assert "machines" not in project.entries()[0]
+    assert "a single call gates only copies" in passes(project.check("--halprof-strict"))

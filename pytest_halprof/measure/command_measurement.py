@@ -18,6 +18,7 @@ from pytest_halprof.measure.halide_reports import profile_of
 from pytest_halprof.measure.machine import LoadMeter, machine_name
 from pytest_halprof.measure.plan import Plan
 from pytest_halprof.measure.recorder import RoundWork
+from pytest_halprof.measure.summary import wall_total
 from pytest_halprof.measure.yardstick import Yardstick
 from pytest_halprof.model.results import Profile
 
@@ -62,6 +63,9 @@ class CommandMeasurement:
         self.seconds += time.perf_counter() - start
         profile = profile_of(self._rounds, machine="")
         reference = self._yardstick.reference(range(len(self._rounds)))
+        if plan.is_single_call:  # One cold run gives no time to judge.
+            profile = replace(profile, wall_s=None, totals=(*profile.totals[:-1], wall_total(())))
+            reference = None
         return replace(
             profile,
             machine=machine_name(profile.devices),
