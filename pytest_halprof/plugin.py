@@ -9,6 +9,7 @@ import pytest
 if TYPE_CHECKING:
     from pytest_halprof.integration.fixture import Halprof
 
+_FIXTURE: pytest.StashKey[Halprof] = pytest.StashKey()
 _VALUES = {
     "dir": ("DIR", "the folder of baselines (default: .halprof in the rootdir)"),
     "machine": ("NAME", "file times under this name, in place of the detected hardware"),
@@ -95,9 +96,17 @@ def _is_profiling(config: pytest.Config) -> bool:
     return bool(is_told or config.getoption("halprof") or config.getoption("halprof_update"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    if _FIXTURE in item.stash:
+        item.stash[_FIXTURE]._close()
+        del item.stash[_FIXTURE]
+
+
 @pytest.fixture
 def halprof(request: pytest.FixtureRequest) -> Halprof:
     """Profiles a callable under --halprof; otherwise just calls it."""
     from pytest_halprof.integration.fixture import create_fixture
 
-    return create_fixture(request.node)
+    fixture = request.node.stash[_FIXTURE] = create_fixture(request.node)
+    return fixture

@@ -15,7 +15,7 @@ def test_without_the_flag_the_callable_runs_once_and_nothing_is_hooked(project):
                 calls.append((cl._cl.enqueue_nd_range_kernel is real, sys.getprofile()))
                 return x + fn
             halprof.budget(func="absent", max_time="1ns")
-            assert halprof.name(calls, "anything") is calls
+            assert halprof.name(array := np.ones(1), "anything") is array
             assert halprof(call, 1, fn=2) == 3
             assert (calls, halprof.profile) == ([(True, None)], None)
     """)
@@ -219,6 +219,7 @@ def test_an_explicit_name(scripted):
         ("halprof.pedantic(len, ('a',), setup=lambda: (('b',), {}))", "Use one"),
         ("halprof.pedantic(list, setup=generator)", "setup is a generator function"),
         ("halprof.budget(fun='a', max_count=1)", "Did you mean 'func'"),
+        ("halprof.name([1, 2], 'x')", "got a list, which has no memory to follow"),
         ("halprof.name(np.ones(1), '')", "must be a string that is not empty"),
     ],
 )
@@ -276,6 +277,27 @@ def test_a_measurement_in_a_fixture_is_judged_unless_it_comes_too_late(scripted)
     result = scripted.check()
     result.assert_outcomes(failed=1, errors=1)
     assert "after the test's body ended" in result.stdout.str()
+    result = scripted.run()
+    result.assert_outcomes(passed=1, errors=1)
+    assert "after the test's body ended" in result.stdout.str()
+
+
+@pytest.mark.parametrize(
+    ("module", "test", "call", "rounds"),
+    [
+        ("rounds=2", "measure_for='200ms'", "", 10),
+        ("measure_for='200ms'", "rounds=2", "", 2),
+        ("rounds=2", "measure_for='200ms'", "rounds=3", 3),
+    ],
+)
+def test_the_closest_of_rounds_and_measure_for_wins(scripted, module, test, call, rounds):
+    scripted.write(f"""
+        pytestmark = pytest.mark.halprof({module})
+        @pytest.mark.halprof({test})
+        def test_it(halprof):
+            halprof.pedantic(spend, (10,), {call})
+    """)
+    assert scripted.results()["tests"][0]["rounds"] == rounds
 
 
 def test_a_library_that_is_imported_inside_the_call_is_hooked(project):

@@ -13,6 +13,7 @@ from pytest_halprof.errors import UsageError, suggest
 from pytest_halprof.gate.limits import parse_budget, parse_name
 from pytest_halprof.integration.markers import Options, marked_budgets, marked_options
 from pytest_halprof.measure.command import Command, Completed, Word
+from pytest_halprof.measure.naming import nameable_region
 from pytest_halprof.measure.workload import Workload
 from pytest_halprof.units import parse_time
 
@@ -50,6 +51,7 @@ class Halprof:
     def __init__(self, options: Options, profiler: TestProfiler | None) -> None:
         self._options, self._profiler = options, profiler
         self._labels: set[str | None] = set()
+        self._is_closed = False
 
     def __call__(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Measure `fn(*args, **kwargs)` over many calls, and return the last result."""
@@ -123,6 +125,7 @@ class Halprof:
         limits = {"max_time": max_time, "max_count": max_count, "max_bytes": max_bytes}
         scope = {"within": within, "device": device, "label": label}
         budget = parse_budget({**selectors, **limits, **scope, **unknown})
+        self._require_open()
         if self._profiler is not None:
             self._profiler.add_budget(budget)
 
@@ -133,7 +136,9 @@ class Halprof:
             raise UsageError(
                 f"Names that start with '<' are reserved. Choose another than {name!r}."
             )
-        if self._profiler is not None:
+        if self._profiler is None:
+            nameable_region(array)
+        else:
             self._profiler.names.add(array, name)
         return array
 
@@ -152,6 +157,7 @@ class Halprof:
     ) -> object:
         options = self._options.with_keywords({"rounds": rounds, "warmup_rounds": warmup_rounds})
         label = None if label is None else parse_name(label, "label")
+        self._require_open()
         if is_measuring():
             raise UsageError(
                 "halprof was called while a measurement was running. Measurements cannot be "
@@ -171,3 +177,13 @@ class Halprof:
                 result = self._profiler.measure(subject, options, label)
         self._labels.add(label)
         return result
+
+    def _close(self) -> None:
+        self._is_closed = True
+
+    def _require_open(self) -> None:
+        if self._is_closed or (self._profiler is not None and self._profiler.is_judged):
+            raise UsageError(
+                "halprof was used after the test's body ended, when nothing can fail the test "
+                "any more. Use it in the test, or while a fixture is set up."
+            )

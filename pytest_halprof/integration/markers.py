@@ -32,7 +32,9 @@ class Options:
                 raise UsageError(f"The halprof marker has no {key!r}. {suggest(key, _PARSERS)}")
         values = {key: _PARSERS[key](v, key) for key, v in keywords.items() if v is not None}
         tolerance = values.pop("tolerance", self.tolerance)
-        return Options(replace(self.plan, **values), tolerance)  # type: ignore[arg-type]
+        # Both say how long to measure, so the closer of the two wins.
+        plan = replace(self.plan, rounds=None) if "measure_for" in values else self.plan
+        return Options(replace(plan, **values), tolerance)  # type: ignore[arg-type]
 
 
 def marked_options(item: pytest.Item) -> Options:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from pytest_halprof.errors import FileError, UsageError
+from pytest_halprof.errors import FileError
 from pytest_halprof.gate.budgets import check_budgets
 from pytest_halprof.gate.compare import compare
 from pytest_halprof.gate.limits import Budget
@@ -55,12 +55,10 @@ class TestProfiler:
             self.add_budget(budget)
 
     def add_budget(self, budget: Budget) -> None:
-        self._require_open()
         self._budgets.append(budget)
         self.unused_budgets.append(budget)
 
     def measure(self, workload: Workload, options: Options, label: str | None) -> Any:
-        self._require_open()
         settings, budgets = self._settings, self._budgets_for(label)
         measurement = partial(
             Measurement,
@@ -75,7 +73,6 @@ class TestProfiler:
         return self._judge(measurement, options, label)
 
     def measure_command(self, command: Command, options: Options, label: str | None) -> Any:
-        self._require_open()
         return self._judge(partial(CommandMeasurement, command, options.plan), options, label)
 
     def warn(self, text: str) -> None:
@@ -127,10 +124,3 @@ class TestProfiler:
             return self._store.entries_of(*split_test_id(self.test_id)), ()
         except FileError as error:
             return (), (str(error),)
-
-    def _require_open(self) -> None:
-        if self.is_judged:
-            raise UsageError(
-                "halprof was used after the test's body ended, when nothing can fail the test "
-                "any more. Use it in the test, or while a fixture is set up."
-            )

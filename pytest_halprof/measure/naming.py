@@ -34,14 +34,8 @@ class ExplicitNames:
         self._names: dict[int, tuple[str, Region, object]] = {}
 
     def add(self, array: object, name: str) -> None:
-        region = _locate(array, region_finders())
-        if region is not None:
+        if (region := nameable_region(array)) is not None:
             self._names[id(array)] = name, region, self._watch(array)
-        elif getattr(array, "size", None) != 0 and 0 not in getattr(array, "shape", ()):
-            raise UsageError(
-                f"halprof.name() got a {type(array).__name__}, which has no memory to follow. "
-                "Pass the host array, or the device array or buffer, that is copied."
-            )
 
     def located(self) -> _Located:
         return [(name, region) for name, region, _ in list(self._names.values())]
@@ -54,6 +48,21 @@ class ExplicitNames:
             lifeline = vars(array).setdefault(_LIFELINE, _Lifeline())
             return weakref.ref(lifeline, lambda _: names.pop(key, None))
         return array  # bytes and bytearray: only holding them keeps the address theirs.
+
+
+def nameable_region(array: object) -> Region | None:
+    """None for an empty array. Raises UsageError for what is no array at all."""
+    region = _locate(array, region_finders())
+    if (
+        region is None
+        and getattr(array, "size", None) != 0
+        and 0 not in getattr(array, "shape", ())
+    ):
+        raise UsageError(
+            f"halprof.name() got a {type(array).__name__}, which has no memory to follow. "
+            "Pass the host array, or the device array or buffer, that is copied."
+        )
+    return region
 
 
 def name_buffer(
