@@ -103,3 +103,17 @@ def test_the_wheel_is_abi3_and_holds_the_helpers_if_they_could_be_built(source, 
     helpers = {Path(name).name.partition(".")[0] for name in names if name.endswith(".abi3.so")}
     expected = {"_event_log", "_profile_filter", "_relaunch", "_trampolines"}
     assert helpers == (expected if has_compiler else set())
+
+
+def test_the_command_works_from_a_source_tree_that_is_not_installed(source, tmp_path):
+    environment = tmp_path / "environment"
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": environment}))
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(word in package.name for word in ("halprof", "torch", "cupy", "halide")):
+            (packages / package.name).symlink_to(package)
+    halprof = environment / "bin/python", "-m", "pytest_halprof"
+    assert run(*halprof, "doctor", cwd=source).startswith("pytest-halprof (not installed), pytest")
+    (source / "test_it.py").write_text("def test_it(halprof): halprof.pedantic(list, rounds=1)")
+    run(*halprof, "update", "test_it.py", cwd=source)
+    assert (source / ".halprof/test_it.py.json").exists()

@@ -1,8 +1,9 @@
 """The `halprof` command's arguments."""
 
 import argparse
-from importlib.metadata import version
 from pathlib import Path
+
+from pytest_halprof.cli.installation import own_version
 
 _REPORTS = {
     "markdown": "write a report for a pull request",
@@ -34,7 +35,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="halprof", description="GPU performance as a test.")
-    parser.add_argument("--version", action="version", version=version("pytest-halprof"))
+    parser.add_argument("--version", action="version", version=own_version())
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

@@ -4,11 +4,11 @@ import platform
 import subprocess
 import sys
 from collections.abc import Iterator
-from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_halprof.backends.registry import BACKENDS, BackendSpec, SelfTest, watch_for_libraries
+from pytest_halprof.cli.installation import own_version
 from pytest_halprof.measure.machine import machine_name
 from pytest_halprof.measure.measurement import Measurement
 from pytest_halprof.measure.plan import Plan
@@ -20,7 +20,9 @@ _WORKS = "works: "
 
 
 def doctor() -> tuple[str, int]:
-    versions = (f"{name} {metadata.version(name)}" for name in ("pytest-halprof", "pytest"))
+    import pytest
+
+    versions = f"pytest-halprof {own_version()}", f"pytest {pytest.__version__}"
     lines = [", ".join((*versions, f"Python {platform.python_version()}", machine_name(())))]
     works = False
     for spec in BACKENDS:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_halprof.cli.arguments import parse
+from pytest_halprof.cli.installation import plugin_arguments
 from pytest_halprof.cli.output import complain, emit, terminal_width
 from pytest_halprof.cli.report_files import FORMATS, ReportFiles
 from pytest_halprof.cli.view import View
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.command in ("update", "update-from", "prune"):
         import pytest
 
-        return int(pytest.main(_pytest_arguments(options)))
+        return int(pytest.main([*plugin_arguments(), *_pytest_arguments(options)]))
     try:
         if options.command == "run":
             return _run(options)
