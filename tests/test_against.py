@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -206,6 +207,33 @@ def test_a_new_test_is_listed_and_fails_only_strictly(repository):
     assert repository.against(*arguments, "--fail-on=missing")[0] == 1
     status, output = repository.against("HEAD", "tests/test_new.py")
     assert (status, "nothing was compared" in output) == (2, True)
+
+
+@pytest.mark.parametrize(("body", "status"), [("pytest.skip()", 0), ("pass", 1)])
+def test_strict_passes_over_a_skipped_test_as_pytest_does(repository, body, status):
+    repository.commit({"tests/test_other.py": f"import pytest\ndef test_other(halprof): {body}"})
+    assert repository.against("HEAD", "--halprof-strict")[0] == status
+
+
+@pytest.mark.parametrize("name", ["TERM", "HUP", "QUIT"])
+def test_it_cleans_up_when_it_is_ended(repository, tmp_path, name):
+    (temporary := tmp_path / "temporary").mkdir()
+    repository.variables["TMPDIR"] = str(temporary)
+    number = signal.Signals[f"SIG{name}"]
+    inherited = signal.signal(number, signal.SIG_DFL)  # This run may be under nohup.
+    try:
+        status, _ = repository.against("HEAD", f"--build=kill -{name} $PPID; exec sleep 60")
+    finally:
+        signal.signal(number, inherited)
+    assert (status, list(temporary.iterdir())) == (128 + number, [])
+
+
+def test_under_nohup_it_goes_on(repository):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert "status 3" in repository.against("HEAD", "--build=kill -HUP $PPID; exit 3")[1]
+    finally:
+        signal.signal(signal.SIGHUP, inherited)
 
 
 def test_a_test_that_fails_in_the_working_tree_fails_the_command(repository):

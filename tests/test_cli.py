@@ -65,6 +65,60 @@ def test_compare_never_passes_on_nothing(scripted, halprof_command):
     assert (status, "absent.json: No such file" in output) == (2, True)
 
 
+@pytest.mark.parametrize("before", ["a.json", ".halprof"])
+@pytest.mark.parametrize(
+    ("parts", "flags", "options", "status"),
+    [
+        ({"marker": "@pytest.mark.halprof(tolerance='200%')"}, (), (), 0),
+        ({"marker": "@pytest.mark.halprof(tolerance='200%')"}, (), ("--tolerance=10%",), 0),
+        ({"marker": "@pytest.mark.halprof(tolerance='10%')"}, (), ("--tolerance=200%",), 1),
+        ({}, ("--halprof-tolerance=200%",), (), 0),
+        ({}, ("--halprof-copies-only",), (), 0),
+        ({}, ("--halprof-copies-only", "--halprof-strict"), ("--fail-on=+missing",), 0),
+        ({"extra": "data.get()"}, ("--halprof-copies-only",), (), 1),
+        ({"marker": "@pytest.mark.xfail"}, (), (), 0),
+        ({"after": "pytest.skip()"}, (), (), 0),
+    ],
+)
+def test_compare_gives_pytests_verdict(
+    scripted, halprof_command, before, parts, flags, options, status
+):
+    scripted.pipeline()
+    scripted.update("--halprof-json=a.json")
+    scripted.pipeline(stage_ms=20, **parts)
+    assert scripted.check("--halprof-json=b.json", *flags).ret == status
+    assert halprof_command("compare", before, "b.json", *options)[0] == status
+
+
+def test_compare_takes_no_times_from_a_run_for_copies_only(scripted, halprof_command):
+    scripted.pipeline()
+    scripted.results("--halprof-copies-only", name="a.json")
+    scripted.pipeline(stage_ms=20)
+    scripted.results(name="b.json")
+    status, output = halprof_command("compare", "a.json", "b.json")
+    assert (status, "no times recorded" in output) == (0, True)
+
+
+@pytest.mark.parametrize(("body", "status"), [("pytest.skip()", 0), ("pass", 1)])
+def test_compare_tells_a_skipped_test_from_an_empty_one(scripted, halprof_command, body, status):
+    scripted.pipeline()
+    scripted.write(f"def test_other(halprof): {body}", "test_other.py")
+    scripted.update("--halprof-json=a.json")
+    assert scripted.check("--halprof-strict").ret == status
+    assert halprof_command("compare", "a.json", "a.json", "--fail-on=+empty")[0] == status
+
+
+@pytest.mark.parametrize("files", [("whole.json", "cut.json"), ("cut.json", "whole.json")])
+def test_compare_does_not_pass_a_run_that_did_not_finish(scripted, halprof_command, files):
+    scripted.pipeline("test_a.py")
+    scripted.pipeline("test_b.py")
+    scripted.results(name="whole.json")
+    scripted.pipeline("test_b.py", before="pytest.exit('cancelled')")
+    scripted.results(name="cut.json")
+    status, output = halprof_command("compare", *files)
+    assert (status, "cut.json is of a run that did not finish" in output) == (2, True)
+
+
 THREE_TESTS = """
 @pytest.mark.parametrize("size", {sizes})
 def test_sizes(halprof, size):

@@ -7,11 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from pytest_halprof.errors import UsageError
 from pytest_halprof.gate.accept import accept_all, has_judged_times, is_recorded_afresh
-from pytest_halprof.gate.compare import compare, without_verdicts
+from pytest_halprof.gate.compare import compare, tolerance_for, without_verdicts
 from pytest_halprof.gate.policy import Policy
 from pytest_halprof.gate.results_file import read_results
 from pytest_halprof.gate.store import Store
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.names import split_test_id
 from pytest_halprof.model.results import Profile, Results, lost_tests
 from pytest_halprof.reports.baselines import render_update
@@ -64,10 +63,9 @@ def _is_inside(module: str, store: Store) -> bool:
 
 def _judged(profile: Profile, store: Store, policy: Policy) -> Profile:
     with_times = has_judged_times(profile) and not policy.copies_only
-    tolerance = DEFAULT_TOLERANCE if profile.tolerance is None else profile.tolerance
     entries = store.entries_of(*split_test_id(profile.id))
-    compared = compare(without_verdicts(profile), entries, tolerance, with_times)
-    return replace(policy, updating=True).decide(compared)
+    compared = compare(without_verdicts(profile), entries, tolerance_for(profile), with_times)
+    return replace(policy, updating=True, copies_only=not with_times).decide(compared)
 
 
 def _cautions(profiles: Sequence[Profile]) -> Iterator[Line]:

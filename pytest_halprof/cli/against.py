@@ -1,25 +1,22 @@
 """`halprof against`: a git ref and the working tree, measured in alternating processes."""
 
-import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_halprof.cli.compare import report
 from pytest_halprof.cli.git_export import checkout_around, commit_of, export, is_clean_at
+from pytest_halprof.cli.scratch import scratch_folder
 from pytest_halprof.cli.sides import Answer, Run, Side, SideError
 from pytest_halprof.cli.view import View
 from pytest_halprof.gate.accept import as_baseline
 from pytest_halprof.gate.cautions import without_cautions
-from pytest_halprof.gate.compare import compare, without_verdicts
+from pytest_halprof.gate.compare import compare, tolerance_for, without_verdicts
 from pytest_halprof.gate.policy import Policy
 from pytest_halprof.gate.pooling import pool
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.results import Profile, has_resolvable_doubt, is_single_call
 from pytest_halprof.reports.lines import title
 from pytest_halprof.text import counted, printable, printable_lines
@@ -38,7 +35,7 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
     if is_clean_at(checkout, commit):
         same = f"The working tree is {name}, so the same code is on both sides."
         print(f"halprof: warning: {printable(same)}", file=sys.stderr)
-    with _scratch_folder() as scratch:
+    with scratch_folder() as scratch:
         tree = scratch / "ref" / (checkout.name or "root")
         export(checkout, commit, tree)
         if build is not None:
@@ -49,17 +46,6 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
         )
         contest.measure()
         return contest.report()
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    """It goes even when a CI job is cancelled."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        with tempfile.TemporaryDirectory(prefix="halprof-", ignore_cleanup_errors=True) as folder:
-            yield Path(folder).resolve()
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _build(command: str, tree: Path) -> None:
@@ -134,8 +120,7 @@ class _Contest:
             if key in before and not before[key].errors:
                 # The two sides' settings may name this machine differently.
                 entries.append(as_baseline(replace(before[key], machine=profile.machine)))
-            tolerance = DEFAULT_TOLERANCE if profile.tolerance is None else profile.tolerance
-            compared = compare(profile, entries, tolerance, not policy.copies_only)
+            compared = compare(profile, entries, tolerance_for(profile), not policy.copies_only)
             self._judged[key] = without_cautions(policy.decide(compared))
 
     def _pooled(self, side: Side, tests: set[str]) -> dict[_Key, Profile]:

@@ -1,5 +1,6 @@
 """`halprof compare`."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,14 +9,13 @@ from msgspec.structs import replace
 from pytest_halprof.cli.saved_runs import read_run
 from pytest_halprof.cli.view import View
 from pytest_halprof.errors import UsageError
-from pytest_halprof.gate.accept import as_baseline
-from pytest_halprof.gate.compare import compare, without_verdicts
+from pytest_halprof.gate.accept import as_baseline, is_copies_only
+from pytest_halprof.gate.compare import compare, tolerance_for, without_verdicts
 from pytest_halprof.gate.policy import Policy, parse_fail_on
 from pytest_halprof.gate.store import Store
 from pytest_halprof.model.baseline import Entry
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.names import split_test_id
-from pytest_halprof.model.results import Profile, Results, lost_tests
+from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results, lost_tests
 from pytest_halprof.reports.failure import explain
 from pytest_halprof.text import printable
 from pytest_halprof.units import parse_tolerance
@@ -26,24 +26,35 @@ def compare_files(
 ) -> tuple[str, int]:
     view.files.check(before, after)
     policy = Policy(parse_fail_on(fail_on, "--fail-on"))
-    tolerance = DEFAULT_TOLERANCE
-    if tolerance_text is not None:
-        tolerance = parse_tolerance(tolerance_text, "--tolerance")
-    earlier = () if before.is_dir() else read_run(before).tests
-    entries_of = _from_folder(before) if before.is_dir() else _from_profiles(earlier)
+    tolerance = None if tolerance_text is None else parse_tolerance(tolerance_text, "--tolerance")
+    earlier = Results(RESULTS_FORMAT, ()) if before.is_dir() else read_run(before)
+    entries_of = _from_folder(before) if before.is_dir() else _from_profiles(earlier.tests)
     results = read_run(after)
-    profiles = [
-        policy.decide(compare(without_verdicts(profile), entries_of(profile.id), tolerance))
-        for profile in results.tests
-    ]
+    profiles = [_judged(p, entries_of(p.id), tolerance, policy) for p in results.tests]
     if all(profile.baseline == "none" and not profile.vanished for profile in profiles):
         raise UsageError(
             f"{before} and {after} have no measurement in common, so nothing was compared. "
             "Both must come from the same tests."
         )
-    absent = {p.id for p in earlier} - {p.id for p in profiles}
+    absent = {p.id for p in earlier.tests} - {p.id for p in profiles}
     remarks = [f"  only in {before}: {test_id}" for test_id in sorted(absent)]
-    return report(replace(results, tests=tuple(profiles)), policy, remarks, view)
+    unfinished = [
+        f"{path} is of a run that did not finish, so tests may be missing. Compare one that did."
+        for path, run in ((before, earlier), (after, results))
+        if not run.finished
+    ]
+    judged = replace(results, tests=tuple(profiles))
+    text, status = report(judged, policy, remarks + unfinished, view)
+    return text, status or 2 * bool(unfinished)
+
+
+def _judged(
+    profile: Profile, entries: Sequence[Entry], tolerance: float | None, policy: Policy
+) -> Profile:
+    policy = dataclasses.replace(policy, copies_only=is_copies_only(profile))
+    tolerance = tolerance_for(profile, tolerance)
+    compared = compare(without_verdicts(profile), entries, tolerance, not policy.copies_only)
+    return policy.decide(compared)
 
 
 def report(results: Results, policy: Policy, remarks: list[str], view: View) -> tuple[str, int]:
@@ -54,6 +65,8 @@ def report(results: Results, policy: Policy, remarks: list[str], view: View) -> 
     lost = lost_tests(results)
     empty = results.unmeasured if "empty" in policy.fail_on else ()
     causes += ((test_id, "Nothing was profiled.") for test_id in dict.fromkeys((*lost, *empty)))
+    skipped = set(results.skipped)
+    causes = [(test_id, cause) for test_id, cause in causes if test_id not in skipped]
     parts = [tables, *(f"{printable(test_id)}\n{cause}" for test_id, cause in causes)]
     return "\n\n".join(parts), int(bool(causes))
 
@@ -71,5 +84,7 @@ def _from_profiles(profiles: Sequence[Profile]) -> Callable[[str], Sequence[Entr
     entries: dict[str, list[Entry]] = {}
     for profile in profiles:
         if not profile.errors:
-            entries.setdefault(profile.id, []).append(as_baseline(profile))
+            entries.setdefault(profile.id, []).append(
+                as_baseline(profile, not is_copies_only(profile))
+            )
     return lambda test_id: entries.get(test_id, ())

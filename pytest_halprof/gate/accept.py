@@ -45,14 +45,19 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
     return store.edit(list(by_module), editor)
 
 
-def as_baseline(profile: Profile) -> Entry:
+def as_baseline(profile: Profile, with_times: bool = True) -> Entry:
     """For a comparison on the spot, which need not be sparing with rounds."""
-    return accept(profile, (), most_rounds=_ROUNDS_IN_MEMORY)
+    return accept(profile, (), with_times, _ROUNDS_IN_MEMORY)
 
 
 def has_judged_times(profile: Profile) -> bool:
     """Not from a run for copies only, which has no reference for its times."""
     return any(slot.time_verdict for slot in (*profile.slots, *profile.totals))
+
+
+def is_copies_only(profile: Profile) -> bool:
+    """Whether it was judged, and with no times. A script's or a Halide report's never was."""
+    return profile.tolerance is not None and not has_judged_times(profile)
 
 
 def is_recorded_afresh(profile: Profile, slot: Slot) -> bool:

@@ -11,6 +11,7 @@ from pytest_halprof.gate.cautions import without_cautions
 from pytest_halprof.gate.matching import entry_for, entry_with_fewer_backends, vanished_backends
 from pytest_halprof.gate.time_judge import TimeJudge
 from pytest_halprof.model.baseline import Entry, StoredBuffer, StoredTime
+from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
 from pytest_halprof.model.results import (
     Profile,
@@ -56,6 +57,13 @@ def compare(
         ),
     )
     return with_blame(compared)
+
+
+def tolerance_for(profile: Profile, given: float | None = None) -> float:
+    """For a profile from a results file: its marker's, else the given one, else its run's."""
+    if given is not None and not profile.tolerance_is_marked:
+        return given
+    return DEFAULT_TOLERANCE if profile.tolerance is None else profile.tolerance
 
 
 def without_verdicts(profile: Profile) -> Profile:

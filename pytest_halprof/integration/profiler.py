@@ -99,6 +99,7 @@ class TestProfiler:
                 id=self.test_id,
                 label=label,
                 line=self._line,
+                tolerance_is_marked=options.tolerance is not None,
                 machine=settings.machine or profile.machine,
                 budgets=check_budgets(profile, budgets),
                 errors=profile.errors + errors,

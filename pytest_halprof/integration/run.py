@@ -34,6 +34,8 @@ class Run:
         self._settings, self._store = settings, store
         self._spoiled: set[tuple[object, str]] = set()
         self._failed: set[str] = set()
+        self._skipped: set[str] = set()
+        self._skipped_ids: dict[str, bool] = {}
         self._ended: set[str] = set()
         self._failed_unmeasured: dict[str, bool] = {}
         self._outcomes: dict[tuple[str, object], Outcome] = {}
@@ -55,11 +57,15 @@ class Run:
         if report.when == "setup":
             self._spoiled.discard(attempt)  # A rerun starts afresh.
             self._failed.discard(report.nodeid)
+            self._skipped.discard(report.nodeid)
             self._crashed.pop(report.nodeid, None)
         elif report.when == "teardown":
             self._ended.add(report.nodeid)
         if report.failed:
             self._failed.add(report.nodeid)
+        # pytest 9 reports each subtest, whose skip is not the test's.
+        elif (report.skipped or hasattr(report, "wasxfail")) and not hasattr(report, "context"):
+            self._skipped.add(report.nodeid)
         if not report.passed and not getattr(report, ONLY_BASELINE, False):
             self._spoiled.add(attempt)
         if encoded := vars(report).pop(OUTCOME, None):
@@ -69,6 +75,7 @@ class Run:
             self._outcomes[outcome.test_id, worker] = outcome
             has_failed = report.nodeid in self._failed
             self._failed_unmeasured[outcome.test_id] = has_failed and not outcome.profiles
+            self._skipped_ids[outcome.test_id] = report.nodeid in self._skipped and not has_failed
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -89,6 +96,7 @@ class Run:
             crashed=tuple(sorted(self._crashed)),
             finished=not (was_interrupted or was_stopped),
             failed_unmeasured=tuple(sorted(k for k, yes in self._failed_unmeasured.items() if yes)),
+            skipped=tuple(sorted(k for k, yes in self._skipped_ids.items() if yes)),
             switched_off=settings.policy.switched_off,
         )
         problems = []

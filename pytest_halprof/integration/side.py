@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from pytest_halprof.cli.installation import plugin_arguments
 from pytest_halprof.cli.report_files import ReportFiles
 from pytest_halprof.cli.sides import ANSWER, RESULTS, Answer, Order
 from pytest_halprof.errors import UsageError
@@ -81,7 +82,8 @@ class SidePlugin:
             github=False,
             policy=replace(
                 policy,
-                fail_on=policy.fail_on & set(OWN),
+                # `empty` is for the comparison to judge: a side may be given only skipped tests.
+                fail_on=policy.fail_on & (set(OWN) - {"empty"}),
                 least_seconds=0 if policy.copies_only else _LEAST_SECONDS,
             ),
         )
@@ -95,7 +97,7 @@ def main() -> int:
     options = ["--halprof", "-o", f"cache_dir={order.scratch}/cache", "--no-header"]
     if order.tree != order.checkout:
         options.append("--continue-on-collection-errors")
-    status = pytest.main([*order.arguments, *options], plugins=[plugin])
+    status = pytest.main([*plugin_arguments(), *order.arguments, *options], plugins=[plugin])
     if plugin.answer is not None:
         plugin.answer.foreign = sorted(own_code.foreign_modules())
         Path(order.scratch, ANSWER).write_bytes(msgspec.json.encode(plugin.answer))

@@ -150,6 +150,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     baseline: Literal["none", "copies", "times"] = "none"
     baseline_versions: tuple[str, ...] = ()
     tolerance: Ratio | None = None
+    tolerance_is_marked: bool = False
     machine_ratio: Ratio | None = None
     vanished: tuple[str, ...] = ()
     not_time_gated: str | None = None
@@ -193,6 +194,8 @@ class Results(Struct, frozen=True):
     finished: bool = True
     failed_unmeasured: tuple[str, ...] = ()
     """Tests that failed without a profile, and modules that could not be collected."""
+    skipped: tuple[str, ...] = ()
+    """Tests that were skipped or are expected to fail. pytest fails none of them on a check."""
     switched_off: tuple[str, ...] = ()
     """The default checks that were off."""
 
