@@ -2,6 +2,7 @@
 
 import re
 from html.parser import HTMLParser
+from urllib.parse import unquote
 
 import cmarkgfm
 import pytest
@@ -126,6 +127,24 @@ def test_a_name_cannot_give_github_a_command(scripted, github):
     assert [part.partition("=")[0] for part in properties.split(",")] == ["file", "line", "title"]
     assert line.isprintable()
     assert SHOWN in message.replace("%0A", "\n").replace("%25", "%")
+
+
+@pytest.mark.parametrize("buffers", [1, 8])
+def test_an_annotation_fits_githubs_limit_and_ends_with_the_accept_command(
+    scripted, github, buffers
+):
+    scripted.pipeline()
+    scripted.update("--halprof-machine=ci")
+    round_trips = f"""for number in range({buffers}):
+        name = "\\N{{GRINNING FACE}}" * 190 + str(number)
+        cl_array.to_device(queue, H.name(H.name(data[:1], name).get(), name))"""
+    scripted.pipeline(extra=round_trips, before="global H; H = halprof")
+    line, *_ = commands(scripted.check("--halprof-machine=ci").outlines)
+    message = unquote(line.split("::", 2)[2])
+    assert message.startswith("More copying")
+    assert len(message.encode("utf-16-le")) // 2 <= 4096
+    assert ("The log has the rest" in message) == (buffers == 8)
+    assert message.endswith(": halprof update --halprof-machine=ci test_it.py::test_it")
 
 
 def test_a_failure_with_no_line_of_its_own_points_at_the_test(scripted, github):

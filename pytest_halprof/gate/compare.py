@@ -73,6 +73,7 @@ def without_verdicts(profile: Profile) -> Profile:
     blank = {**dict.fromkeys(verdicts + figures), "blamed": False, "baseline_samples_s": ()}
     return replace(
         without_cautions(profile),
+        accept_command=None,
         slots=tuple(replace(slot, **blank) for slot in profile.slots if not is_gone(slot)),
         totals=tuple(replace(slot, **blank) for slot in profile.totals),
     )

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from pytest_halprof.integration.fixture import PROFILER
 from pytest_halprof.integration.profiler import Surroundings, TestProfiler
@@ -57,6 +58,10 @@ class Verdicts:
             profiler.is_judged = True
         mistakes = list(self._mistakes(item, profiler))
         command = self._accept_command(item)
+        profiler.profiles[:] = (
+            replace(profile, accept_command=command) if profile.failures else profile
+            for profile in profiler.profiles
+        )
         causes = [explain(profile, command) for profile in profiler.profiles if profile.failures]
         if causes or mistakes:
             failure = pytest.fail.Exception("\n".join(causes + mistakes), pytrace=False)

@@ -155,6 +155,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     vanished: tuple[str, ...] = ()
     not_time_gated: str | None = None
     failures: tuple[str, ...] = ()
+    accept_command: str | None = None
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     blind_spots: tuple[str, ...] = ()

@@ -6,12 +6,16 @@ from itertools import zip_longest
 
 from pytest_halprof.model.names import split_test_id
 from pytest_halprof.model.results import Profile, Results, Site
+from pytest_halprof.reports.failure import how_to_accept
 from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.standing import causes, offending_sites, ranked
 from pytest_halprof.text import printable
 
 _MOST_SHOWN = 10
 """GitHub drops a step's further errors."""
+_MOST_BYTES = 4096
+"""GitHub cuts a message at so many UTF-16 units, which are never more than its bytes."""
+_CUT = "\n... The log has the rest."
 _IN_MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _IN_PROPERTY = _IN_MESSAGE | {":": "%3A", ",": "%2C"}
 
@@ -25,7 +29,7 @@ def render_annotations(results: Results, root: str) -> list[str]:
 
 def _of_test(profile: Profile, root: str) -> Iterator[str]:
     sites = [site for site in offending_sites(profile) if not posixpath.isabs(site.file)]
-    message = causes(profile).translate(str.maketrans(_IN_MESSAGE))
+    message = _message(profile).translate(str.maketrans(_IN_MESSAGE))
     for site in sites or [Site(split_test_id(profile.id)[0], profile.line or 1)]:
         properties = {
             "file": posixpath.normpath(posixpath.join(root, site.file)),
@@ -35,3 +39,13 @@ def _of_test(profile: Profile, root: str) -> Iterator[str]:
         escape = str.maketrans(_IN_PROPERTY)
         listed = (f"{key}={printable(text).translate(escape)}" for key, text in properties.items())
         yield f"::error {','.join(listed)}::{message}"
+
+
+def _message(profile: Profile) -> str:
+    """The causes give way, so that the command to accept them is always there."""
+    text = causes(profile)
+    end = "".join(f"\n{printable(line)}" for line in how_to_accept(profile, profile.accept_command))
+    if len((text + end).encode()) <= _MOST_BYTES:
+        return text + end
+    room = max(_MOST_BYTES - len((_CUT + end).encode()), 0)
+    return text.encode()[:room].decode(errors="ignore") + _CUT + end

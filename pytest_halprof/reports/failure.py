@@ -23,9 +23,13 @@ _MOST_OFFENDERS = 8
 def explain(profile: Profile, accept_command: str | None = None) -> str:
     prefix = "" if profile.label is None else f"[{profile.label}] "
     lines = [text if text.startswith(" ") else prefix + text for text in _causes(profile)]
-    if accept_command and set(profile.failures) - {"inconclusive", *OWN}:
-        lines.append(f"To accept this as the baseline: {accept_command}")
-    return as_text(map(Line, lines))
+    return as_text(map(Line, (*lines, *how_to_accept(profile, accept_command))))
+
+
+def how_to_accept(profile: Profile, command: str | None) -> list[str]:
+    """No line, where an update would not mend the failure."""
+    can_be_accepted = command and set(profile.failures) - {"inconclusive", *OWN}
+    return [f"To accept this as the baseline: {command}"] if can_be_accepted else []
 
 
 def _causes(profile: Profile) -> Iterator[str]:
