@@ -1,22 +1,37 @@
-"""Calls back just after a module has run, or just before, when it is first imported."""
+"""Tells whether a library is imported, and calls back when a module first is."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.abc import Loader
-from importlib.machinery import ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from types import ModuleType
 from typing import Any
 
 __tracebackhide__ = True
 
 
+Callbacks = Mapping[str, Callable[[], None]]
+
+
+def imported_library(name: str) -> ModuleType | None:
+    """Not a mock or a stub in its place, nor a folder or a script that has its name."""
+    module = sys.modules.get(name)
+    if module is None or not issubclass(type(module), ModuleType):
+        return None
+    file = getattr(module, "__file__", None)
+    endings = "__init__.py", "__init__.pyc", *EXTENSION_SUFFIXES
+    return module if isinstance(file, str) and file.endswith(endings) else None
+
+
 class ImportWatch:
-    def __init__(self, callbacks: dict[str, Callable[[], None]], early: bool = False) -> None:
-        self._callbacks, self._early = callbacks, early
+    """By a module's name: what to call just `after` it has run, and just `before`."""
+
+    def __init__(self, after: Callbacks, before: Callbacks | None = None) -> None:
+        self._after, self._before = after, before or {}
 
     def start(self) -> None:
-        if self._callbacks:
+        if self._after or self._before:
             sys.meta_path.insert(0, self)
 
     def stop(self) -> None:
@@ -26,7 +41,7 @@ class ImportWatch:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None, /
     ) -> ModuleSpec | None:
-        if name not in self._callbacks:
+        if name not in self._after and name not in self._before:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -38,8 +53,9 @@ class ImportWatch:
         return None
 
     def _notify(self, name: str, early: bool) -> None:
-        if early == self._early and self in sys.meta_path:
-            self._callbacks[name]()
+        callback = (self._before if early else self._after).get(name)
+        if callback is not None and self in sys.meta_path:
+            callback()
 
 
 class _NotifyingLoader(Loader):

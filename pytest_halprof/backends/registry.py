@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
 from pytest_halprof.backends import host_memory
-from pytest_halprof.backends.import_watch import ImportWatch
+from pytest_halprof.backends.import_watch import ImportWatch, imported_library
 from pytest_halprof.backends.protocol import Backend, Region, Sink
+from pytest_halprof.errors import HookError
 
 
 class SelfTest(NamedTuple):
@@ -40,10 +42,19 @@ class BackendSpec:
     device_hint: str
 
     def load(self) -> Adapter:
-        return cast(Adapter, import_module(f"pytest_halprof.backends.{self.name}.adapter"))
+        try:
+            return cast(Adapter, import_module(f"pytest_halprof.backends.{self.name}.adapter"))
+        except (ImportError, AttributeError) as error:
+            raise self.unknown_library(error) from None
+
+    def unknown_library(self, error: Exception) -> HookError:
+        return HookError(
+            f"{self.library} cannot be hooked: {error}. Upgrade pytest-halprof, or install a "
+            f"release of {self.library} that it supports."
+        )
 
     def is_imported(self) -> bool:
-        return sys.modules.get(self.library) is not None
+        return imported_library(self.library) is not None
 
 
 BACKENDS = (
@@ -108,12 +119,22 @@ def watch_for_libraries() -> ImportWatch:
 
         install()
 
-    watch = ImportWatch({} if "cupy._core" in sys.modules else {"cupy._core": tap_cupy}, early=True)
+    def tap_cupys_streams() -> None:
+        from pytest_halprof.backends.cupy.tap import installed
+
+        with suppress(HookError):
+            installed().follow_streams(sys.modules["cupy.cuda.stream"])
+
+    before = {} if "cupy._core" in sys.modules else {"cupy._core": tap_cupy}
+    watch = ImportWatch({"cupy.cuda.stream": tap_cupys_streams} if before else {}, before)
     watch.start()
     return watch
 
 
 def region_finders() -> list[Callable[[object], Region | None]]:
     """Functions that locate the memory of a value: one for the host, one per library in use."""
-    adapters = [spec.load() for spec in BACKENDS if spec.is_imported()]
-    return [host_memory.region_of, *(adapter.region_of for adapter in adapters)]
+    finders: list[Callable[[object], Region | None]] = [host_memory.region_of]
+    for spec in filter(BackendSpec.is_imported, BACKENDS):
+        with suppress(HookError):  # It is reported to the tests that use the library.
+            finders.append(spec.load().region_of)
+    return finders

@@ -121,6 +121,22 @@ def test_a_pipeline_of_only_unseen_work_is_still_filed_under_its_device():
     assert profile.wall_s >= 0.0095
 
 
+@pytest.mark.parametrize("asks_for_the_stream", [True, False], ids=["as cuFFT", "handed one"])
+def test_a_librarys_work_that_allocates_nothing_is_waited_for(asks_for_the_stream):
+    pause(0)
+    kernel, launch = pause_kernel().kernel.ptr, tap.installed()._real["launchKernel"]
+    nanoseconds = ctypes.c_longlong(40_000_000)
+    arguments = ctypes.c_void_p(ctypes.addressof(nanoseconds))
+
+    def in_place():
+        stream = cp.cuda.stream.get_current_stream().ptr if asks_for_the_stream else 0
+        launch(kernel, *[1] * 6, 0, stream, ctypes.addressof(arguments), 0)
+
+    profile = measure(in_place, rounds=2)
+    assert min(profile.wall_s, slot(profile, "func", "in_place").time_s) >= 0.0395
+    assert profile.backends == ("cupy",) * asks_for_the_stream
+
+
 def test_a_test_that_does_not_use_cupy_is_host_only():
     cp.ones(1)
     assert measure(sorted, [2, 1]).backends == ()

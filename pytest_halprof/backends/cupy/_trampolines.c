@@ -113,14 +113,18 @@ static unsigned long long devices_used;
 #endif
 static _Thread_local unsigned long long lookups;
 
+static void count_lookup(long device) {
+    lookups++;
+    if (0 <= device && device < 64) devices_used |= 1ULL << device;
+}
+
 static word get_current_stream_ptr(void) {
     word stream = ((word(*)(void))get_current_stream_ptr_hook.original)();
     int device;
     if (PyErr_Occurred()) return stream;
-    lookups++;
     device = ((int (*)(int))getDevice_hook.original)(0);
     if (device < 0) PyErr_Clear();
-    else if (device < 64) devices_used |= 1ULL << device;
+    count_lookup(device);
     return stream;
 }
 
@@ -194,7 +198,15 @@ static PyObject *thread_lookups(PyObject *self, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(lookups);
 }
 
+static PyObject *note_lookup(PyObject *self, PyObject *number) {
+    long device = PyLong_AsLong(number);
+    if (PyErr_Occurred()) return NULL;
+    count_lookup(device);
+    return Py_NewRef(Py_None);
+}
+
 static PyMethodDef methods[] = {
+    {"note_lookup", note_lookup, METH_O, NULL},
     {"thread_lookups", thread_lookups, METH_NOARGS, NULL},
     {"signature", signature, METH_VARARGS, NULL},
     {"capsule_name", capsule_name, METH_O, NULL},

@@ -9,3 +9,5 @@ def take_devices_used() -> int:
 
 def thread_lookups() -> int:
     """How often it has done so on this thread."""
+
+def note_lookup(device: int, /) -> None: ...

@@ -68,6 +68,10 @@ class CuPyBackend(Backend):
             self._devices.add(number)
             self._sink.saw(_describe(number))
         self._synchronize(self._devices)
+        if not self._devices:
+            # A library may have been handed its stream earlier. An error there is not this test's.
+            with suppress(self._runtime.CUDARuntimeError):
+                self._synchronize(self._tap.devices_ever_used)
 
     def may_have_unseen_work(self) -> bool:
         return self._tap.thread_lookups() != self._thread.lookups

@@ -79,6 +79,18 @@ class Tap:
         for name in CALLS:
             self._c.set_handler(name, handler and partial(_call, handler, name, self._real[name]))
 
+    def follow_streams(self, module: ModuleType) -> None:
+        """cuFFT and NCCL get their stream from Python, and may make no other call that we see."""
+        real = module.get_current_stream
+
+        @wraps(real)
+        def get_current_stream(device_id: int = -1) -> Any:
+            stream = real(device_id)
+            self._c.note_lookup(self.runtime.getDevice() if device_id == -1 else device_id)
+            return stream
+
+        module.get_current_stream = get_current_stream  # type: ignore[attr-defined]
+
     def take_devices_used(self) -> list[int]:
         mask = self._c.take_devices_used()
         devices = [device for device in range(mask.bit_length()) if mask >> device & 1]
