@@ -9,12 +9,14 @@ HALIDE ?= halide==21.*; sys_platform == "linux" and platform_machine == "x86_64"
 # For the CPU build, which is far smaller, give pip an index that has it.
 TORCH ?= torch==2.13.0
 HELPERS := $(wildcard pytest_halprof/*/*.c pytest_halprof/*/*/*.c)
+# A driver that fails gives its compiler's log, which matters only if no other works.
+doctor = $(BIN)/halprof doctor >$(VENV)/doctor.txt 2>&1
 install = $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test test-torch test-all test-gpu lint benchmark benchmark-torch
 
 demo: $(VENV)/has-halide
-	$(BIN)/pytest --halprof -rfEs sample_pipelines
+	$(BIN)/pytest --halprof -rfEs --show-capture=no -W ignore::pyopencl.CompilerWarning sample_pipelines
 
 test: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-halide
 	$(BIN)/pytest --ignore=tests/torch_backend
@@ -62,9 +64,9 @@ benchmark-torch: $(VENV)/has-torch
 $(VENV)/has-device: pyproject.toml setup.py $(HELPERS)
 	$(PYTHON) -m venv $(VENV)
 	$(install) --editable '.[pocl]' $(PINS)
-	$(BIN)/halprof doctor || { \
+	@$(doctor) || { \
 	  $(BIN)/python -m pip uninstall --quiet --yes pocl-binary-distribution; \
-	  $(BIN)/halprof doctor; }
+	  $(doctor) || { cat $(VENV)/doctor.txt; false; }; }
 	touch $@
 
 $(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-device

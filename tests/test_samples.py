@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from projects import passes
 from pytest_halprof.gate.store import Store
 
 
@@ -65,3 +66,43 @@ def test_the_halide_blurs_switch_fails_and_names_both_buffers(checkout, monkeypa
     assert status == 1
     assert "scaled in Blur.__call__: new, 1 copy of 1.03 MiB" in output
     assert "blur_h in Blur.__call__: new, 1 copy of 1.02 MiB" in output
+
+
+def make(pytestconfig, folder, *args):
+    command = ["make", "--silent", "--file", pytestconfig.rootpath / "Makefile", *args]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_the_demo_shows_no_output_of_the_compiler(pytestconfig, checkout, monkeypatch):
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-DTWICE=1 -DTWICE=2")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(checkout / "cache"))
+    monkeypatch.setenv("PASS_ON_CPU", "1")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k 'opencl and blur'")
+    installed = f"VENV={sys.prefix}", f"--old-file={sys.prefix}/has-halide"
+    output = make(pytestconfig, checkout, *installed, "demo")[1]
+    assert "More copying to host" in output
+    assert "warning" not in output.lower()
+
+
+@pytest.mark.parametrize("has_another_driver", [True, False])
+def test_nor_the_log_of_a_driver_that_another_replaces(pytestconfig, tmp_path, has_another_driver):
+    scripts = {
+        "python": "touch uninstalled" if has_another_driver else "true",
+        "halprof": "test -e uninstalled || { echo unknown target CPU; exit 1; }",
+    }
+    (tmp_path / "bin").mkdir()
+    for name, script in scripts.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    for name in ("pyproject.toml", "setup.py"):
+        (tmp_path / name).touch()
+    variables = f"VENV={tmp_path}", "PYTHON=true", "install=true"
+    status, output = make(pytestconfig, tmp_path, *variables, f"{tmp_path}/has-device")
+    assert (status != 0, "unknown target CPU" in output) == (not has_another_driver,) * 2
+
+
+def test_what_the_compiler_says_of_our_own_kernel_is_not_the_tests(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.root / "cache"))
+    project.pipeline(before="import os; os.environ['PYOPENCL_BUILD_OPTIONS'] = '-DA=1 -DA=2'")
+    assert "Compiler" not in passes(project.spawn("--halprof"))
