@@ -23,7 +23,7 @@ test: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-halide
 	@echo "PyTorch is large, so its tests were left out. 'make test-all' adds them."
 
 test-torch: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-torch
-	$(BIN)/pytest tests/torch_backend
+	$(BIN)/pytest tests/torch_backend tests/test_every_budget.py
 
 test-all: test test-torch
 

@@ -4,9 +4,9 @@ import numpy as np
 import pyopencl.array as cl_array
 import pytest
 
-from profiling import measure, spend
+from profiling import budget, measure, spend
+from projects import failure
 from pytest_halprof import HalprofError
-from pytest_halprof.gate.budgets import check_budgets
 from pytest_halprof.gate.limits import parse_budget
 
 
@@ -39,10 +39,6 @@ def profile(device):
     return measure(pipeline, device, scripted=True)
 
 
-def check(profile, **keywords):
-    return check_budgets(profile, [parse_budget(keywords)])[0]
-
-
 @pytest.mark.parametrize(
     ("selector", "measure", "actual"),
     [
@@ -67,7 +63,7 @@ def check(profile, **keywords):
 )
 def test_a_limit_holds_at_the_actual_figure_and_fails_below(profile, selector, measure, actual):
     def outcome(limit):
-        return check(profile, **selector, **{measure: limit}).outcome
+        return budget(profile, **selector, **{measure: limit}).outcome
 
     if measure == "max_time":
         assert (outcome(f"{actual + 0.01}ms"), outcome(f"{actual - 0.01}ms")) == (
@@ -90,14 +86,14 @@ def test_a_limit_holds_at_the_actual_figure_and_fails_below(profile, selector, m
     ],
 )
 def test_a_name_that_matches_nothing_fails(profile, keywords, reason):
-    result = check(profile, **keywords, max_count=5)
+    result = budget(profile, **keywords, max_count=5)
     assert result.outcome == "unobservable"
     assert reason in result.reason
 
 
 def test_a_star_or_a_zero_limit_may_match_nothing(profile):
-    star = check(profile, to_device="*", within="step", max_count=1)
-    named = check(profile, to_host="dta", max_count=0)
+    star = budget(profile, to_device="*", within="step", max_count=1)
+    named = budget(profile, to_host="dta", max_count=0)
     assert (star.outcome, star.actual, star.reason) == ("passed", 0, None)
     assert (named.outcome, named.actual) == ("passed", 0)
     assert "Did you mean 'data'" in named.reason
@@ -105,26 +101,42 @@ def test_a_star_or_a_zero_limit_may_match_nothing(profile):
 
 @pytest.mark.parametrize("limit", [0, 1])
 def test_a_copy_budget_fails_without_device_work(limit):
-    result = check(measure(spend, 1), to_host="*", max_count=limit)
+    result = budget(measure(spend, 1), to_host="*", max_count=limit)
     assert result.outcome == "unobservable"
     assert "No back end saw any device work" in result.reason
 
 
+def test_a_star_over_no_funcs_checks_nothing():
+    assert "No func of yours ran" in budget(measure(np.ones, 3), func="*", max_time="1s").reason
+
+
+def test_a_star_inside_a_func_sees_a_hot_helper(scripted):
+    scripted.write("""
+        def tiny(): pass
+        def loop():
+            for _ in range(2000): tiny()
+        def test_it(halprof):
+            halprof.budget(func="*", within="loop", max_count=0)
+            halprof.pedantic(loop, rounds=2)
+    """)
+    assert "exceeded, at 2,000" in failure(scripted.check())
+
+
 def test_a_budget_for_another_device_is_not_applied(profile):
-    assert check(profile, to_host="*", max_count=0, device="*Z9000*").outcome == "not_applied"
+    assert budget(profile, to_host="*", max_count=0, device="*Z9000*").outcome == "not_applied"
 
 
 def test_a_noisy_time_over_the_limit_is_inconclusive():
     times = iter([1, 9, 9, 9, 9] + [1] * 5)
     profile = measure(lambda: spend(next(times)), warmup=0, scripted=True)
-    assert check(profile, func="*", max_time="5ms").outcome == "inconclusive"
+    assert budget(profile, func="*", max_time="5ms").outcome == "inconclusive"
 
 
 def test_counts_are_summed_within_a_round_before_the_maximum(queue):
     left, right = (cl_array.zeros(queue, 1, np.int32) for _ in "lr")
     calls = iter(range(100))
     profile = measure(lambda: (left if next(calls) % 2 else right).get())
-    assert check(profile, to_host="*", max_count=1).outcome == "passed"
+    assert budget(profile, to_host="*", max_count=1).outcome == "passed"
 
 
 @pytest.mark.parametrize(

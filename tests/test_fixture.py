@@ -242,6 +242,7 @@ def test_misuse_is_a_clear_error_in_every_run(scripted, flags, statement, messag
     ("marker", "message"),
     [
         ("halprof(round=3)", "has no 'round'. Did you mean 'rounds'"),
+        ("halprof(host_only='no')", "host_only must be True or False"),
         ("halprof(3)", "takes keywords only"),
         ("halprof(tolerance=20)", "ambiguous"),
         ("halprof_budget(max_time=5)", "a time with a unit"),
@@ -316,3 +317,27 @@ def test_a_library_that_is_imported_inside_the_call_is_hooked(project):
     """
     project.write(source, header="")
     passes(project.pytester.runpytest_subprocess("--halprof"))
+
+
+@pytest.mark.parametrize("fake", ["MagicMock()", "types.ModuleType(name)"])
+def test_a_mock_is_not_the_library(project, fake):
+    project.write(
+        f"""
+        import sys, types
+        from unittest.mock import MagicMock
+        for name in ("torch", "cupy", "halide", "jax"):
+            sys.modules[name] = {fake}
+        """,
+        "conftest.py",
+        header="",
+    )
+    project.pipeline(before="halprof.budget(to_host='data', max_count=1)")
+    assert "warning:" not in passes(project.spawn("--halprof"))
+
+
+@pytest.mark.parametrize("file", ["{}.py", "{}/__init__.py", "{}/data.txt"])
+def test_a_stub_on_the_path_fails_no_call_that_does_not_use_it(project, file):
+    for name in ("torch", "cupy", "halide"):
+        project.write("", file.format(name), header="")
+    project.pipeline(before="import torch, cupy, halide")
+    passes(project.spawn("--halprof"))

@@ -5,6 +5,7 @@ import cProfile
 import dataclasses
 import functools
 import pstats
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from profiling import funcs, measure, paths, slot, spend
+from profiling import budget, funcs, measure, paths, slot, spend
 
 scripted = functools.partial(measure, scripted=True)
 
@@ -219,10 +220,93 @@ def test_the_outermost_func_is_never_taken_for_a_hot_helper():
     assert funcs(scripted(fibonacci, 15))["fibonacci"][0] == 1973
 
 
-def test_calls_on_a_running_thread_are_counted_or_said_to_be_unseen():
+def test_calls_on_a_running_thread_are_counted_and_it_is_left_as_it_was():
     with ThreadPoolExecutor(1) as pool:
         profile = scripted(lambda: (leaf(), pool.submit(leaf).result()))
+        assert pool.submit(sys.getprofile).result() is None
+    assert (funcs(profile)["leaf"], profile.blind_spots) == ((2, 4), ())
+    assert budget(profile, func="leaf", max_count=1).outcome == "exceeded"
+
+
+def test_a_running_thread_keeps_its_own_profiler():
+    def mine(*_):
+        pass
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(sys.setprofile, mine).result()
+        profile = scripted(lambda: pool.submit(leaf).result())
+        assert pool.submit(sys.getprofile).result() is mine
+    outcome = "exceeded" if sys.version_info >= (3, 12) else "unobservable"
+    assert budget(profile, func="leaf", max_count=0).outcome == outcome
+
+
+@contextlib.contextmanager
+def polite_profiler():
+    previous = sys.getprofile()
+    sys.setprofile(lambda *_: None)
+    yield
+    sys.setprofile(previous)
+
+
+@pytest.mark.parametrize("other", [cProfile.Profile, polite_profiler])
+@pytest.mark.parametrize("on_a_worker", [False, True])
+def test_another_profiler_inside_the_call_lets_no_budget_pass(other, on_a_worker):
+    def stage():
+        with other():
+            leaf()
+
+    def on_a_thread():
+        (thread := threading.Thread(target=stage)).start()
+        thread.join()
+
+    profile = scripted(on_a_thread if on_a_worker else stage)
     if sys.version_info >= (3, 12):
-        assert funcs(profile)["leaf"] == (2, 4)
-    else:
-        assert "threads that were already running" in profile.blind_spots[0]
+        assert (funcs(profile)["leaf"], profile.warnings) == ((1, 2), ())
+        return
+    (warning,) = profile.warnings
+    assert warning.startswith("Another profiler ran inside the call")
+    assert slot(profile, "func", "stage").time_s is None
+    for keywords in ({"func": "leaf", "max_count": 0}, {"func": "stage", "max_time": "1s"}):
+        assert budget(profile, **keywords).reason == warning
+    assert budget(profile, max_time="1s").outcome == "passed"
+
+
+@functools.singledispatch
+def convert(value):
+    pass
+
+
+@convert.register
+def _(value: int):
+    spend(1)
+
+
+@convert.register
+def _(value: str):
+    spend(5)
+
+
+@pytest.mark.parametrize("values", [(1, "a"), ("a", 1)])
+def test_functions_that_share_a_name_have_a_slot_each_in_the_order_of_the_source(values):
+    profile = scripted(lambda: list(map(convert, values)))
+    assert funcs(profile) == {"<lambda>": (1, 6), "_": (1, 1), "_#2": (1, 5)}
+    assert budget(profile, func="_", max_time="1s").actual == pytest.approx(0.006)
+    assert budget(profile, func="_#2", max_time="1s").actual == pytest.approx(0.005)
+
+
+def test_a_look_at_other_threads_survives_a_garbage_collection():
+    script = """if True:
+        import gc, threading
+        from pytest_halprof.measure.thread_stacks import other_stacks
+        for threshold in range(1, 30):
+            for _ in range(8):
+                threading.Thread(target=threading.Event().wait, daemon=True).start()
+            gc.collect()
+            cycle = [threading.local()]
+            cycle.append(cycle)
+            del cycle
+            gc.set_threshold(gc.get_count()[0] + threshold)
+            other_stacks()
+            assert gc.isenabled()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

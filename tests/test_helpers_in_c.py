@@ -3,11 +3,12 @@
 import gc
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pyopencl as cl
 import pytest
 
-from profiling import funcs, measure, paths, slot, spend
+from profiling import budget, funcs, measure, paths, slot, spend
 from pytest_halprof.measure import recorder, trackers
 
 
@@ -16,9 +17,9 @@ def is_compiled(request, monkeypatch):
     if not request.param:
         for name in ("_relaunch", "_profile_filter"):
             monkeypatch.setitem(sys.modules, f"pytest_halprof.measure.{name}", None)
-    trackers._profile_setter.cache_clear()
+    trackers._helper.cache_clear()
     yield request.param
-    trackers._profile_setter.cache_clear()
+    trackers._helper.cache_clear()
 
 
 @pytest.fixture
@@ -111,3 +112,24 @@ def test_repeated_launches_leak_nothing(device):
     after = sys.getrefcount(device.bump), sys.getallocatedblocks()
     assert after[0] == before[0]
     assert after[1] < before[1] + 1000
+
+
+def test_no_budget_passes_on_a_func_that_ran_on_a_running_pool(is_compiled):
+    def job():
+        pass
+
+    with ThreadPoolExecutor(1) as pool:
+        result = budget(measure(lambda: pool.submit(job).result()), func="job", max_count=0)
+    is_seen = is_compiled or sys.version_info >= (3, 12)
+    assert result.outcome == ("exceeded" if is_seen else "unobservable")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="only Python 3.11 has room for just one")
+def test_another_profiler_is_noticed_though_it_puts_ours_back(is_compiled):
+    def pipeline():
+        ours = sys.getprofile()
+        sys.setprofile(None)
+        sys.setprofile(ours)
+
+    assert measure(pipeline).warnings[0].startswith("Another profiler ran")
+    assert not measure(spend, 1).warnings

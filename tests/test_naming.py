@@ -132,3 +132,10 @@ def test_the_variable_that_is_about_to_get_the_copy(queue):
         return doubled, shifted
 
     assert names(pipeline, {"host": np.ones(2)}) == ["uploaded", "doubled", "<temp>"]
+
+
+def test_a_buffer_inside_an_assert_does_not_get_pytests_name(queue):
+    def pipeline(image):
+        assert (cl_array.to_device(queue, image) + 1).get().all()
+
+    assert names(pipeline, np.ones(4)) == ["image", "<temp>"]

@@ -1,9 +1,9 @@
 """Where host arrays lie, so that a copy can be traced to the variable that holds it."""
 
-import sys
 from array import array
 from typing import Any
 
+from pytest_halprof.backends.import_watch import imported_library
 from pytest_halprof.backends.protocol import Region
 
 ADDRESSES = "addresses"
@@ -13,7 +13,7 @@ _BUILTIN_BUFFERS = (bytes, bytearray, memoryview, array)
 
 def region_of(value: Any) -> Region | None:
     """The bytes that a NumPy array or a built-in buffer spans. Runs none of the user's code."""
-    numpy = sys.modules.get("numpy")
+    numpy = imported_library("numpy")
     if numpy is None or not issubclass(type(value), (numpy.ndarray, *_BUILTIN_BUFFERS)):
         return None
     return buffer_region(value)

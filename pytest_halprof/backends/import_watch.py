@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.abc import Loader
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from importlib.machinery import ModuleSpec, all_suffixes
 from types import ModuleType
 from typing import Any
 
@@ -15,13 +15,12 @@ Callbacks = Mapping[str, Callable[[], None]]
 
 
 def imported_library(name: str) -> ModuleType | None:
-    """Not a mock or a stub in its place, nor a folder or a script that has its name."""
+    """Not a mock or an empty module in its place, nor a mere folder that has its name."""
     module = sys.modules.get(name)
     if module is None or not issubclass(type(module), ModuleType):
         return None
     file = getattr(module, "__file__", None)
-    endings = "__init__.py", "__init__.pyc", *EXTENSION_SUFFIXES
-    return module if isinstance(file, str) and file.endswith(endings) else None
+    return module if isinstance(file, str) and file.endswith(tuple(all_suffixes())) else None
 
 
 class ImportWatch:

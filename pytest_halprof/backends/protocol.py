@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal, NamedTuple, Protocol
 
-from pytest_halprof.model.names import Direction
+from pytest_halprof.model.names import Direction, Kind
 
 Clock = Callable[[], int]
 """Nanoseconds."""
@@ -102,6 +102,8 @@ class Sink(Protocol):
     """
 
     clock: Clock
+    needs_times: bool
+    """Not where only copies are gated."""
     tracker_codes: Sequence[CodeType]
     """What Python runs of ours at every call and return."""
 
@@ -161,6 +163,18 @@ class Sink(Protocol):
     def blind_spot(self, text: str) -> None:
         """The same, for something that cannot be seen and needs no remedy."""
 
+    def unobserved(
+        self,
+        kinds: tuple[Kind, ...],
+        reason: str,
+        func_ids: Sequence[str] | None = None,
+        is_certain: bool = True,
+    ) -> None:
+        """Work that is in no slot. It lies in the current func, in these, or with none anywhere."""
+
+    def code_on_other_threads(self) -> Iterator[CodeType]:
+        """The user's functions that other threads are in the middle of."""
+
     def fail(self, reason: str) -> None:
         """Fail the test, unless this is outside the tracked call."""
 
@@ -195,6 +209,12 @@ class Backend:
 
     def set_tracking(self, is_tracking: bool) -> None:
         """Called on the measuring thread, right around a tracked call."""
+
+    def enter_thread(self) -> None:
+        """Called on another thread, in no turn, as it starts a func or job in a tracked call."""
+
+    def leave_thread(self) -> None:
+        """Called there as that ends, unless the tracked call has ended first."""
 
     def drain(self) -> None:
         """Wait for all queued work, as far as that cannot deadlock."""

@@ -99,7 +99,7 @@ BACKENDS = (
         name="torch",
         library="torch",
         blind_spots=(
-            "ops and copies on other threads, or inside compiled code, graphs and extensions; "
+            "ops and copies inside compiled code, graphs and extensions; "
             "their time is billed to the func"
         ),
         install_hint="Install pytest-halprof with its `torch` extra.",

@@ -9,12 +9,19 @@ from typing import Literal, TypeVar
 from pytest_halprof.errors import suggest
 from pytest_halprof.gate.limits import Budget, Measure
 from pytest_halprof.gate.statistics import by_pass, median_interval, sampling_margins
-from pytest_halprof.model.names import DIRECTIONS, func_spellings, inline_reductions_beside, matches
+from pytest_halprof.model.names import (
+    DIRECTIONS,
+    func_spellings,
+    inline_reductions_beside,
+    matches,
+    without_rank,
+)
 from pytest_halprof.model.results import (
     BudgetResult,
     Node,
     Profile,
     Slot,
+    Unobserved,
     has_uncounted_copies,
     is_single_call,
     total,
@@ -28,10 +35,10 @@ def check_budgets(profile: Profile, budgets: Iterable[Budget]) -> tuple[BudgetRe
 
 
 def _check(profile: Profile, budget: Budget) -> Iterator[BudgetResult]:
-    nodes = _select(profile, budget)
+    nodes, searched = _select(profile, budget)
     slots = tuple(dict.fromkeys(node.slot for node in nodes))
     applies = budget.device is None or any(matches(budget.device, d) for d in profile.devices)
-    obstacle = _obstacle(profile, budget, nodes)
+    obstacle = _obstacle(profile, budget, nodes, searched)
     for measure, limit in budget.limits.items():
         result = partial(
             BudgetResult, selector=str(budget), measure=measure, limit=limit, slots=slots
@@ -42,7 +49,9 @@ def _check(profile: Profile, budget: Budget) -> Iterator[BudgetResult]:
             continue
         series = _series(profile, budget, nodes, measure)
         if obstacle or series is None:
-            yield result(outcome="unobservable", reason=obstacle or _why_unseen(profile, measure))
+            yield result(
+                outcome="unobservable", reason=obstacle or _why_unseen(profile, budget, measure)
+            )
             continue
         unmatched = budget.kind and not nodes and budget.pattern != "*"
         reason = _no_match(profile, budget) if unmatched else None
@@ -84,14 +93,18 @@ def _is_mostly_on_device(slot: Slot) -> bool:
 
 
 def _matches(slot: Slot, pattern: str) -> bool:
+    identity = slot.func_id or ""
+    shared = without_rank(identity)
     if slot.kind == "func":
-        return matches(pattern, *func_spellings(slot.func_id or ""))
-    return matches(pattern, slot.name, f"{slot.func}.{slot.name}")
+        return any(matches(pattern, *func_spellings(name)) for name in {identity, shared})
+    func = str(slot.func)
+    funcs = func, func.removesuffix(identity.removeprefix(shared))
+    return matches(pattern, slot.name, *(f"{name}.{slot.name}" for name in funcs))
 
 
-def _select(profile: Profile, budget: Budget) -> list[Node]:
-    """The outermost nodes that match, inside `within`."""
-    selected = []
+def _select(profile: Profile, budget: Budget) -> tuple[list[Node], set[str | None]]:
+    """The outermost nodes that match inside `within`, and the funcs in which more could lie."""
+    selected, searched = [], set()
     inside: dict[int | None, bool] = {None: budget.within is None}
     covered: dict[int | None, bool] = {None: False}
     for index, node in enumerate(profile.tree):
@@ -101,25 +114,49 @@ def _select(profile: Profile, budget: Budget) -> list[Node]:
             selected.append(node)
         covered[index] = covered[node.parent] or (is_match and inside[node.parent])
         inside[index] = inside[node.parent] or _is_func(slot, budget.within)
-    return selected
+        if slot.kind == "func" and inside[index] and not covered[index]:
+            searched.add(slot.func_id)
+    return selected, searched
 
 
 def _is_func(slot: Slot, pattern: str | None) -> bool:
     return pattern is not None and slot.kind == "func" and _matches(slot, pattern)
 
 
-def _obstacle(profile: Profile, budget: Budget, nodes: list[Node]) -> str | None:
+def _obstacle(
+    profile: Profile, budget: Budget, nodes: list[Node], searched: set[str | None]
+) -> str | None:
     """Why a pass would be vacuous."""
-    if budget.kind in DIRECTIONS and not profile.backends:
+    if budget.kind not in (None, "func") and not profile.backends:
+        what = "kernels" if budget.kind == "kernel" else "copies"
         return (
-            "No back end saw any device work, so copies could not be observed. Check that the "
+            f"No back end saw any device work, so {what} could not be observed. Check that the "
             "pipeline runs on a device, and see `halprof doctor`."
         )
+    for unobserved in profile.unobserved:
+        if _is_missed_by(budget, unobserved, bool(nodes), searched):
+            return unobserved.reason
+    if budget.kind == "func" and budget.pattern == "*" and not _names(profile, "func"):
+        return "No func of yours ran. Limit the wall time, or add its package to halprof_modules."
     if budget.within and not any(_is_func(slot, budget.within) for slot in profile.slots):
         funcs = _names(profile, "func")
         return f"No func matches within={budget.within!r}. {suggest(budget.within, funcs)}"
     may_be_empty = budget.pattern == "*" or 0 in budget.limits.values()
     return None if nodes or not budget.kind or may_be_empty else _no_match(profile, budget)
+
+
+def _is_missed_by(
+    budget: Budget, unobserved: Unobserved, has_matches: bool, searched: set[str | None]
+) -> bool:
+    """Whether the budget is meant to limit that work. A name that matches elsewhere is not."""
+    if unobserved.is_certain and not unobserved.func_ids:
+        needs_funcs = budget.within is not None or "." in budget.pattern
+        return budget.kind in unobserved.kinds or (needs_funcs and "func" in unobserved.kinds)
+    is_elsewhere = unobserved.func_ids and searched.isdisjoint(unobserved.func_ids)
+    if budget.kind not in unobserved.kinds or is_elsewhere:
+        return False
+    signs = budget.pattern == "*", not has_matches
+    return any(signs) if unobserved.is_certain else all(signs)
 
 
 def _no_match(profile: Profile, budget: Budget) -> str:
@@ -141,7 +178,8 @@ def _names(profile: Profile, kind: str | None) -> list[str]:
 def _series(
     profile: Profile, budget: Budget, nodes: list[Node], measure: Measure
 ) -> Sequence[float] | None:
-    if measure != "max_time" and budget.kind in DIRECTIONS and has_uncounted_copies(profile):
+    is_uncounted = budget.kind in DIRECTIONS and has_uncounted_copies(profile)
+    if is_uncounted and (measure != "max_time" or not nodes):
         return None
     if measure == "max_count":
         return _add([node.counts for node in nodes], profile.rounds)
@@ -163,9 +201,11 @@ def _add(parts: list[tuple[_Number, ...] | None], rounds: int) -> list[_Number] 
     return [sum(part[index % len(part)] for part in known) for index in range(rounds)]
 
 
-def _why_unseen(profile: Profile, measure: Measure) -> str:
+def _why_unseen(profile: Profile, budget: Budget, measure: Measure) -> str:
     if measure == "max_time" and is_single_call(profile):
         return "One cold call gives no time to judge. Allow more rounds, or drop max_time."
     if measure != "max_time" and has_uncounted_copies(profile):
         return "Counts and bytes are not available from Halide's report. Use max_time."
+    if budget.kind in DIRECTIONS and has_uncounted_copies(profile):
+        return "Halide's report has no such copy, and leaves out those outside a pipeline."
     return "That figure could not be observed. The warnings in the report say why."

@@ -11,7 +11,7 @@ from pytest_halprof.gate.cautions import without_cautions
 from pytest_halprof.gate.matching import entry_for, entry_with_fewer_backends, vanished_backends
 from pytest_halprof.gate.time_judge import TimeJudge
 from pytest_halprof.model.baseline import Entry, StoredBuffer, StoredTime
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE
+from pytest_halprof.model.checks import DEFAULT_TOLERANCE, NO_DEVICE
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
 from pytest_halprof.model.results import (
     Profile,
@@ -71,6 +71,7 @@ def without_verdicts(profile: Profile) -> Profile:
     verdicts = "time_verdict", "time_ratio", "reference_ratio", "doubt", "copies_verdict"
     figures = "baseline_time_s", "baseline_count", "baseline_bytes"
     blank = {**dict.fromkeys(verdicts + figures), "blamed": False, "baseline_samples_s": ()}
+    profile = replace(profile, warnings=tuple(w for w in profile.warnings if w != NO_DEVICE))
     return replace(
         without_cautions(profile),
         accept_command=None,

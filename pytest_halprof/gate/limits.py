@@ -35,6 +35,8 @@ class Budget:
 
     def names_func(self, func_id: str) -> bool:
         patterns = (self.pattern if self.kind == "func" else None, self.within)
+        if patterns[0] == "*" and self.within is not None:
+            return True  # Any func may be the outermost one in there.
         spellings = func_spellings(func_id)
         return any(matches(p, *spellings) for p in patterns if p is not None and p != "*")
 

@@ -11,6 +11,7 @@ from pytest_halprof.gate.cautions import cautions
 from pytest_halprof.model.checks import (
     ALWAYS,
     DEFAULT,
+    NO_DEVICE,
     OPTIONAL,
     OWN,
     STRICT,
@@ -61,24 +62,33 @@ class Policy:
         if self.updating:
             enforced &= set(OWN)
         failures = tuple(dict.fromkeys(c for c in self._findings(profile) if c in enforced))
+        no_device = [NO_DEVICE] if self._misses_a_device(profile) else []
         return replace(
             profile,
             failures=failures,
             test_passed=profile.test_passed and not set(failures) & set(OWN),
             not_time_gated=self._why_not_time_gated(profile),
-            warnings=(*profile.warnings, *cautions(profile, self.updating)),
+            warnings=(*profile.warnings, *no_device, *cautions(profile, self.updating)),
         )
 
     def is_missing(self, profile: Profile) -> bool:
         needs_times = not (self.copies_only or is_single_call(profile))
         return profile.baseline == "none" or (profile.baseline == "copies" and needs_times)
 
+    def _misses_a_device(self, profile: Profile) -> bool:
+        """Whether no device work was seen, and the host's times cannot make up for that."""
+        has_no_time_check = "copies" in self.fail_on and not self.fail_on & {*TIME_CHECK.values()}
+        gates_only_copies = self.copies_only or is_single_call(profile) or has_no_time_check
+        lacks_one = not (profile.backends or profile.host_only or profile.errors)
+        return lacks_one and (gates_only_copies or bool(profile.unwatched))
+
     def _findings(self, profile: Profile) -> Iterator[str]:
         if profile.errors:
             yield "error"
             return
         yield from filter(None, map(budget_check, profile.budgets))
-        if not profile.tree and not profile.backends:
+        has_nothing = not (profile.tree or profile.backends or profile.host_only)
+        if has_nothing or (self._misses_a_device(profile) and not profile.benchmark_only):
             yield "empty"
         if profile.vanished:
             yield "vanished"

@@ -44,6 +44,7 @@ def pool(profiles: Sequence[Profile]) -> Profile:
             for path, node in by_path[0].items()
         ),
         budgets=next((p for p in profiles if not p.test_passed), first).budgets,
+        unwatched=tuple(sorted({name for p in profiles for name in p.unwatched})),
         errors=tuple(dict.fromkeys(error for p in profiles for error in p.errors)),
         warnings=tuple(dict.fromkeys(warning for p in profiles for warning in p.warnings)),
     )

@@ -38,6 +38,7 @@ class _Gate:
     def __init__(self, item: pytest.Item) -> None:
         self._profiler, self._halprof = item.stash[PROFILER], create_fixture(item)
         self._label = "benchmark" if "halprof" in getattr(item, "fixturenames", ()) else None
+        self._profiler.benchmark_only = self._label is None
         self.plan = marked_options(item).plan
 
     def wants(self, target: Any) -> bool:

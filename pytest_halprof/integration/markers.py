@@ -13,11 +13,19 @@ from pytest_halprof.units import parse_count, parse_time, parse_tolerance
 
 __tracebackhide__ = True
 
+
+def _parse_switch(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{what} must be True or False, not {value!r}.")
+    return value
+
+
 _PARSERS: dict[str, Callable[..., float]] = {
     "rounds": partial(parse_count, least=1),
     "warmup_rounds": parse_count,
     "measure_for": parse_time,
     "tolerance": parse_tolerance,
+    "host_only": _parse_switch,
 }
 
 
@@ -25,6 +33,7 @@ _PARSERS: dict[str, Callable[..., float]] = {
 class Options:
     plan: Plan = Plan()  # noqa: RUF009 (it is frozen)
     tolerance: float | None = None
+    host_only: bool = False
 
     def with_keywords(self, keywords: Mapping[str, object]) -> "Options":
         for key in keywords:
@@ -32,9 +41,10 @@ class Options:
                 raise UsageError(f"The halprof marker has no {key!r}. {suggest(key, _PARSERS)}")
         values = {key: _PARSERS[key](v, key) for key, v in keywords.items() if v is not None}
         tolerance = values.pop("tolerance", self.tolerance)
+        host_only = bool(values.pop("host_only", self.host_only))
         # Both say how long to measure, so the closer of the two wins.
         plan = replace(self.plan, rounds=None) if "measure_for" in values else self.plan
-        return Options(replace(plan, **values), tolerance)  # type: ignore[arg-type]
+        return Options(replace(plan, **values), tolerance, host_only)  # type: ignore[arg-type]
 
 
 def marked_options(item: pytest.Item) -> Options:

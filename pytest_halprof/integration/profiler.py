@@ -45,6 +45,7 @@ class TestProfiler:
         self.profiles: list[Profile] = []
         self.unused_budgets: list[Budget] = []
         self.has_fixture = False
+        self.benchmark_only = False
         self.is_judged = False
         self._settings, self._store, self._stopping, self._turn, self._progress = surroundings
         self._budgets: list[Budget] = []
@@ -69,6 +70,7 @@ class TestProfiler:
             self.names,
             is_pinned=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
             with_reference=not settings.policy.copies_only,
+            copies_only=settings.policy.copies_only,
         )
         return self._judge(measurement, options, label)
 
@@ -99,6 +101,8 @@ class TestProfiler:
                 id=self.test_id,
                 label=label,
                 line=self._line,
+                host_only=options.host_only,
+                benchmark_only=self.benchmark_only,
                 tolerance_is_marked=options.tolerance is not None,
                 machine=settings.machine or profile.machine,
                 budgets=check_budgets(profile, budgets),

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from math import hypot, sqrt
 from statistics import median
 
-from pytest_halprof.backends.halide.report import SAMPLED, UNKNOWN_DEVICE, Report
+from pytest_halprof.backends.halide.report import NO_KERNELS, SAMPLED, UNKNOWN_DEVICE, Report
 from pytest_halprof.measure.call_tree import Branch
 from pytest_halprof.measure.funcs import Func
 from pytest_halprof.measure.sampling import sampling_error
 from pytest_halprof.measure.summary import copy_totals, summarize, wall_total
-from pytest_halprof.model.results import Profile
+from pytest_halprof.model.results import Profile, Unobserved
 
 _WARNING = f"This is from Halide's own report, per run of the profiled pipeline. {SAMPLED}"
 # With fewer in a round, times come in coarse steps, and their median does not sharpen.
@@ -35,6 +35,7 @@ def profile_of(rounds: Sequence[Sequence[Report]], machine: str) -> Profile:
         totals=(*copies, wall_total(walls)),
         tree=nodes,
         warnings=(_WARNING,),
+        unobserved=(Unobserved(("kernel",), NO_KERNELS),) if uses_device else (),
     )
 
 

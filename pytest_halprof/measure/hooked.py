@@ -22,9 +22,10 @@ class HookedBackends:
 
     def attach(self, sink: Sink, on_import: Callable[[], None]) -> None:
         def attach_late(spec: BackendSpec) -> None:
-            with sink.turn:
-                self._attach(spec, sink)
-                on_import()
+            if spec.is_imported():
+                with sink.turn:
+                    self._attach(spec, sink)
+                    on_import()
 
         late = [spec for spec in BACKENDS if not spec.is_imported()]
         for spec in BACKENDS:
@@ -47,6 +48,14 @@ class HookedBackends:
         self._tracking_thread = get_ident() if is_tracking else None
         for backend in self._backends:
             backend.set_tracking(is_tracking)
+
+    def enter_thread(self) -> None:
+        for backend in self._backends:
+            backend.enter_thread()
+
+    def leave_thread(self) -> None:
+        for backend in self._backends:
+            backend.leave_thread()
 
     def is_capturing(self) -> bool:
         return any(backend.is_capturing() for backend in self._backends)
@@ -71,11 +80,13 @@ class HookedBackends:
             self._backends.append(backend := spec.load().create(sink))
             try:
                 backend.attach()
-            except HookError:
+            except Exception:
                 self._backends.pop().detach()
                 raise
         except HookError as error:
             self.failures[spec] = str(error)
+        except (ImportError, AttributeError) as error:
+            self.failures[spec] = str(spec.unknown_library(error))
         else:
             backend.set_synced(self._synced)
             backend.set_tracking(self._tracking_thread == get_ident())

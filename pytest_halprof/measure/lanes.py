@@ -39,6 +39,7 @@ class Lane:
         "copy_faults",
         "copying",
         "depth",
+        "entered",
         "may_wait",
         "on_device",
         "opaque",
@@ -54,6 +55,8 @@ class Lane:
         self.open: dict[Func, Branch] = {}
         self.unbilled = self.copying = self.on_device = self.copy_faults = 0
         self.depth = self.stopped_at = self.opaque = 0
+        self.entered = 0
+        """How many funcs, jobs and watched functions a worker thread is in."""
         self.watching: list[ExitStack] = []
         # A thread that Python did not start may be the driver's, in a callback. Waiting for the
         # device there would deadlock.

@@ -1,6 +1,5 @@
 """Runs a workload in rounds and returns its profile."""
 
-import inspect
 import os
 import platform
 import sys
@@ -17,18 +16,20 @@ from pytest_halprof.backends.protocol import Clock
 from pytest_halprof.backends.registry import BACKENDS
 from pytest_halprof.measure.funcs import Funcs
 from pytest_halprof.measure.hooked import HookedBackends
+from pytest_halprof.measure.lazy_results import warning_if_lazy
+from pytest_halprof.measure.library_use import has_unwatched_library
 from pytest_halprof.measure.machine import LoadMeter, machine_name, model_name, page_faults
 from pytest_halprof.measure.naming import ExplicitNames
 from pytest_halprof.measure.plan import Pacer, Plan, settle
 from pytest_halprof.measure.recorder import Recorder
 from pytest_halprof.measure.summary import copy_totals, summarize, wall_total
 from pytest_halprof.measure.timeline import MOST_EVENTS
-from pytest_halprof.measure.trackers import create_tracker, python_threads
+from pytest_halprof.measure.trackers import create_tracker
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.measure.workload import Call, Workload
 from pytest_halprof.measure.yardstick import Yardstick
-from pytest_halprof.model.names import func_spellings
-from pytest_halprof.model.results import Profile, Slot
+from pytest_halprof.model.names import DIRECTIONS, Kind, func_spellings
+from pytest_halprof.model.results import Profile, Slot, Unobserved
 
 __tracebackhide__ = True
 
@@ -66,6 +67,7 @@ class Measurement:
         is_pinned: Callable[[str], bool] = lambda func_id: False,
         clock: Clock = time.perf_counter_ns,
         with_reference: bool = True,
+        copies_only: bool = False,
         most_events: int = MOST_EVENTS,
         on_round: Callable[[int], None] = lambda rounds: None,
     ) -> None:
@@ -78,13 +80,17 @@ class Measurement:
         self._funcs = Funcs(self._user_code, workload.target, is_pinned)
         self._backends = HookedBackends()
         names = names or ExplicitNames()
-        self._recorder = Recorder(self._funcs, names, self._backends, clock, most_events)
+        needs_times = not (copies_only or plan.is_single_call)
+        self._recorder = Recorder(
+            self._funcs, names, self._backends, clock, most_events, needs_times
+        )
         self._on_round = on_round
         self._tracker = create_tracker(self._funcs, self._recorder)
         self._wall = _Timings()
         self._page_faults: list[int] = []
         self._passes: list[int] = []
         self._has_settled, self._has_run = True, False
+        self._laziness: str | None = None
         self._load: LoadMeter | None = None
         self._yardstick = Yardstick(clock)
         self._with_reference = with_reference and not plan.is_single_call
@@ -166,6 +172,7 @@ class Measurement:
         else:
             for _ in range(warmups - 1):
                 timed_call()
+        self._on_library()  # The first calls may have imported one that has no back end.
         if warmups != 0:
             self._round(partial(self._synced, keep=False), synced=True)
             if self._recorder.pools:  # So far only a profiled build of the pipeline has run.
@@ -183,7 +190,7 @@ class Measurement:
 
     def _on_library(self) -> None:
         self._recorder.find_regions()
-        self._funcs.libraries.is_thorough = bool(self._backends.failures)
+        self._funcs.libraries.is_thorough = bool(self._backends.failures) or has_unwatched_library()
 
     def _round(self, around: Callable[[Call], Any], synced: bool) -> None:
         # Dropped first, so that the pipeline needs no more memory than it does unprofiled.
@@ -201,11 +208,14 @@ class Measurement:
                 threading.settrace(tracers[1])
                 sys.settrace(tracers[0])
         self._has_run = True
+        self._laziness = self._laziness or warning_if_lazy(self.result)
         self._drain()
         self._backends.end_round()
         self._on_round(len(self._synced_positions))
 
     def _synced(self, call: Call, keep: bool) -> Any:
+        if not self._recorder.synced_ns:
+            self._funcs.libraries.note_arguments((*call.args, *call.keywords.values()))
         self._drain()
         faults = page_faults()
         self._recorder.begin_round(keep)
@@ -247,6 +257,7 @@ class Measurement:
         unhooked = self._backends.failures.items()
         errors = (why for spec, why in unhooked if spec.library in self._funcs.libraries.packages)
         versions = {version for device in recorder.devices for version in device.versions}
+        remarks, unwatched = recorder.remarks, sorted(self._funcs.libraries.unwatched)
         return Profile(
             id="",
             backends=tuple(backends),
@@ -268,9 +279,11 @@ class Measurement:
             tree=tree,
             timeline=tuple(recorder.timeline.events(slots)),
             timeline_is_cut=recorder.timeline.is_cut,
-            errors=(*errors, *recorder.errors),
-            warnings=(*recorder.warnings, *self._warnings(slots)),
-            blind_spots=(*_blind_spots(backends), *recorder.blind_spots),
+            errors=(*errors, *remarks.errors),
+            warnings=(*remarks.warnings, *self._warnings(slots), *map(_about_unwatched, unwatched)),
+            blind_spots=(*_blind_spots(backends), *remarks.blind_spots),
+            unobserved=(*remarks.unobserved(), *map(_unobserved_in, unwatched)),
+            unwatched=tuple(unwatched),
         )
 
     def _warnings(self, slots: tuple[Slot, ...]) -> Iterable[str]:
@@ -285,6 +298,8 @@ class Measurement:
                 f"{func_spellings(func.id)[0]} is called {calls:,} times, so it is billed to "
                 f"{stages}.{inflation if sys.version_info < (3, 12) else ''}"
             )
+        if self._recorder.has_lost_funcs:  # That has its own warning.
+            slots = tuple(slot for slot in slots if slot.kind != "func")
         if untimed := [slot.name for slot in slots if slot.time_s is None]:
             yield f"No sync was possible for {', '.join(untimed)}: counted, but not timed."
         if uncounted := [slot.name for slot in slots if slot.kind == "func" and slot.count is None]:
@@ -306,14 +321,24 @@ class Measurement:
                 "The reference work could not run, so a slow machine would look like slow code "
                 f"({self._yardstick.failure})."
             )
-        result = self.result
-        if inspect.isgenerator(result) and inspect.getgeneratorstate(result) == "GEN_CREATED":
-            yield "The callable returned a generator, whose work is not measured. Consume it."
+        if self._laziness:
+            yield self._laziness
 
 
 def _blind_spots(backends: list[str]) -> Iterable[str]:
-    for spec in BACKENDS:
-        if spec.name in backends:
-            yield f"{spec.name} cannot see {spec.blind_spots}"
-    if sys.version_info < (3, 12) and len(python_threads()) > 1:
-        yield "Python 3.11 cannot see host time or calls on threads that were already running"
+    return (
+        f"{spec.name} cannot see {spec.blind_spots}" for spec in BACKENDS if spec.name in backends
+    )
+
+
+def _about_unwatched(library: str) -> str:
+    return (
+        f"The call uses {library}, which pytest-halprof does not watch. Its kernels and copies are "
+        "not counted, and work that it leaves running may be in no time."
+    )
+
+
+def _unobserved_in(library: str) -> Unobserved:
+    # Triton only launches kernels. Its tensors are PyTorch's.
+    kinds: tuple[Kind, ...] = ("kernel",) if library == "Triton" else ("kernel", *DIRECTIONS)
+    return Unobserved(kinds, _about_unwatched(library), is_certain=False)

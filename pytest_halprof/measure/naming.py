@@ -20,6 +20,8 @@ __tracebackhide__ = True
 RegionFinders = Sequence[Callable[[object], Region | None]]
 _Located = list[tuple[str, Region]]
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+_GENERATED = ("@", ".", "___stack")
+"""The variables of pytest's rewritten asserts, of comprehensions and of torch.compile."""
 _LIFELINE = "_halprof_lifeline"
 
 
@@ -76,7 +78,7 @@ def name_buffer(
         name = _holder(copy.source or copy.destination, explicit.located())
         return name or copy.name, copy.source
     scope = list(_innermost_scope(frames))
-    variables = _variables(scope)
+    variables = {k: v for k, v in _variables(scope).items() if not k.startswith(_GENERATED)}
     attributes = {
         f"{owner}.{name}": held[name]
         for owner, value in variables.items()

@@ -27,7 +27,7 @@ from pytest_halprof.backends.protocol import (
 from pytest_halprof.backends.registry import region_finders
 from pytest_halprof.measure.call_tree import Branch
 from pytest_halprof.measure.func_stacks import FuncStacks
-from pytest_halprof.measure.funcs import HOT_CALLS, Func, Funcs
+from pytest_halprof.measure.funcs import HOT_CALLS, JOB, Func, Funcs
 from pytest_halprof.measure.hooked import HookedBackends
 from pytest_halprof.measure.lanes import IDLE_WAIT_NS, FaultCounter, Lane, Lanes, Turn
 from pytest_halprof.measure.naming import (
@@ -37,10 +37,13 @@ from pytest_halprof.measure.naming import (
     name_buffer,
     values_in,
 )
+from pytest_halprof.measure.remarks import Remarks
 from pytest_halprof.measure.sampling import Pools
+from pytest_halprof.measure.thread_stacks import other_stacks
 from pytest_halprof.measure.timeline import Timeline
 from pytest_halprof.measure.trackers import CALLBACK_CODES
 from pytest_halprof.measure.watching import Watching
+from pytest_halprof.model.names import Kind
 
 __tracebackhide__ = True
 
@@ -89,15 +92,15 @@ class Recorder:
         backends: HookedBackends,
         clock: Clock,
         most_events: int,
+        needs_times: bool,
     ) -> None:
-        self.clock = clock
+        self.clock, self.needs_times = clock, needs_times
         self.root = Branch("func", "", None)
         self.devices: set[Device] = set()
         self.last_round = RoundWork(0, 0, 0)
         self.devices_ever_used: set[Device] = set()
-        self.warnings: dict[str, None] = {}
-        self.blind_spots: dict[str, None] = {}
-        self.errors: dict[str, None] = {}
+        self.remarks = Remarks()
+        self.has_lost_funcs = False
         self.pools = Pools()
         self.hot_calls: dict[Func, int] = {}
         self.synced_ns: list[int] = []
@@ -184,9 +187,13 @@ class Recorder:
         if not self._active:
             return
         lane = self._lanes[get_ident()]
+        if lane is not self._main:
+            lane.entered += 1
+            if lane.entered == 1 and not lane.depth:
+                self._backends.enter_thread()
         if func.watcher is not None:
             self._watching.enter(lane, func, func.watcher)
-        elif not (lane.depth or lane.opaque):
+        elif not (lane.depth or lane.opaque or func is JOB):
             before = self._drain_at_boundary(lane)
             self._stacks.open(lane, func, is_call, before)
             lane.unbilled += self.clock() - before
@@ -199,6 +206,31 @@ class Recorder:
             before = self._drain_at_boundary(lane)
             self._stacks.close(lane, before)
             lane.unbilled += self.clock() - before
+        if lane.entered:
+            lane.entered -= 1
+            if not (lane.entered or lane.depth):
+                self._backends.leave_thread()
+
+    def has_missed_a_return(self) -> bool:
+        """Whether a thread has left a func that is still open here."""
+        lanes = list(self._lanes.items())
+        outermost = [(thread, lane, opened) for thread, lane in lanes for opened in lane.stack[:1]]
+        stacks = other_stacks() if outermost else {}
+        return any(
+            not self._funcs.is_running(opened.func, stacks.get(thread, ()))
+            and any(still is opened for still in lane.stack[:1])  # It may have left just now.
+            for thread, lane, opened in outermost
+        )
+
+    def lose_funcs(self, reason: str) -> None:
+        """No func's time or count can be trusted in this round."""
+        if self._keeping:
+            self.has_lost_funcs = True
+            self.warn(reason)
+            self.unobserved(("func",), reason, ())
+            for branch in self.root.descendants():
+                if branch.kind == "func" and branch.count:
+                    branch.untimed, branch.uncounted = 1, True
 
     def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
         self._funcs.watch(module, qualname, watcher)
@@ -330,15 +362,33 @@ class Recorder:
 
     def blind_spot(self, text: str) -> None:
         if self._keeping:
-            self.blind_spots[text] = None
+            self.remarks.blind_spots[text] = None
 
     def warn(self, text: str, always: bool = False) -> None:
         if self._keeping or always:
-            self.warnings[text] = None
+            self.remarks.warnings[text] = None
+
+    def unobserved(
+        self,
+        kinds: tuple[Kind, ...],
+        reason: str,
+        func_ids: Sequence[str] | None = None,
+        is_certain: bool = True,
+    ) -> None:
+        if not self._keeping:
+            return
+        if func_ids is None:
+            funcs = [self._stacks.innermost(self._lanes[get_ident()]).func]
+        else:
+            funcs = [self._funcs.of_library(name, sys._getframe()) for name in func_ids]
+        self.remarks.add_unobserved(kinds, reason, funcs or [None], is_certain)
+
+    def code_on_other_threads(self) -> Iterator[CodeType]:
+        return self._funcs.code_on_other_threads()
 
     def fail(self, reason: str) -> None:
         if self._active:
-            self.errors[reason] = None
+            self.remarks.errors[reason] = None
 
     def _drain_at_boundary(self, lane: Lane) -> int:
         """Returns the time up to which the funcs that are open have to pay."""
@@ -371,6 +421,7 @@ class Recorder:
         if lane is not self._main:
             frames = self._funcs.user_frames(sys._getframe())
             found = dict.fromkeys(filter(None, map(self._funcs.of, frames)))
+            found.pop(JOB, None)
             for func in reversed(found):
                 func.uses_device = True
                 parent = parent.child("func", "", func)

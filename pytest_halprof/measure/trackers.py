@@ -5,18 +5,29 @@ import dis
 import inspect
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pytest_halprof.errors import HookError
 from pytest_halprof.measure.funcs import Func, Funcs
+from pytest_halprof.measure.thread_stacks import other_stacks
+from pytest_halprof.model.names import Kind
 
 __tracebackhide__ = True
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _FIRST_ENTRY = bytes([dis.opmap["RESUME"], 0])
+_POOLS = ("asyncio", "concurrent", "multiprocessing", "queue")
+_DISPLACED = (
+    "Another profiler ran inside the call, and Python 3.11 has room for only one, so funcs were "
+    "not followed. Switch it off, or use Python 3.12 or later."
+)
+_UNREACHED = (
+    "Python 3.11 cannot see host time or calls on threads that were already running, if another "
+    "profiler has them or pytest-halprof was installed without a compiler. Python 3.12 can."
+)
 
 
 class Listener(Protocol):
@@ -24,6 +35,14 @@ class Listener(Protocol):
         """`is_call` is false when a generator resumes."""
 
     def leave(self, func: Func) -> None: ...
+
+    def has_missed_a_return(self) -> bool: ...
+
+    def lose_funcs(self, reason: str) -> None: ...
+
+    def blind_spot(self, text: str) -> None: ...
+
+    def unobserved(self, kinds: tuple[Kind, ...], reason: str, func_ids: Sequence[str]) -> None: ...
 
 
 class Tracker(Protocol):
@@ -34,7 +53,7 @@ class Tracker(Protocol):
 
 
 class ProfileTracker:
-    """For Python 3.11. It sees every call, and only threads that start during `run`."""
+    """For Python 3.11. It sees every call, but without its C helper no thread that already runs."""
 
     def __init__(self, funcs: Funcs, listener: Listener) -> None:
         self._funcs, self._listener = funcs, listener
@@ -42,9 +61,10 @@ class ProfileTracker:
     def run(self, call: Callable[[], Any]) -> Any:
         tracked, classify = self._funcs.tracked, self._funcs.of
         enter, leave = self._listener.enter, self._listener.leave
-        active = True
+        active, is_displaced = True, False
 
         def on_event(frame: FrameType, event: str, argument: object) -> None:
+            nonlocal is_displaced
             if event == "call":
                 code = frame.f_code
                 key = id(code)
@@ -57,33 +77,70 @@ class ProfileTracker:
                 func = tracked.get(id(frame.f_code))
                 if func is not None and active:
                     leave(func)
+            elif argument is sys.setprofile:
+                is_displaced = True
 
         vars(on_event)["tracked"] = tracked
         previous, other_threads = sys.getprofile(), threading.getprofile()
-        restore = _restorer(previous)
+        restore, helper = _restorer(previous), _helper()
+        # Threads that are to have another profiler could not be given it back.
+        reach = helper.replace_on_other_threads if helper and other_threads is None else None
         try:
+            if reach(None, on_event) if reach else len(python_threads()) > 1:
+                self._report_unreached()
             threading.setprofile(on_event)
-            _profile_setter()(on_event)
-            return call()
+            (helper.set_profile if helper else sys.setprofile)(on_event)
+            result = call()
+            is_ours = helper.is_installed() if helper else sys.getprofile() is on_event
+            has_lost_funcs = is_displaced or not is_ours
+            sys.setprofile(None)
+            if has_lost_funcs or self._listener.has_missed_a_return():
+                self._listener.lose_funcs(_DISPLACED)
+            return result
         finally:
             sys.setprofile(None)
             active = False
             threading.setprofile(other_threads)
+            if reach:
+                reach(on_event, None)
             restore()
 
     def close(self) -> None:
         pass
 
+    def _report_unreached(self) -> None:
+        """A plugin's own thread, as many have, runs no func."""
+        self._listener.blind_spot(_UNREACHED)
+        modules = (f.f_globals.get("__name__") for stack in other_stacks().values() for f in stack)
+        has_pool = any(str(module).partition(".")[0] in _POOLS for module in modules)
+        if has_pool or any(self._funcs.code_on_other_threads()):
+            self._listener.unobserved(("func",), _UNREACHED, ())
+
+
+class _Helper(NamedTuple):
+    set_profile: Callable[[Any], None]
+    """`sys.setprofile`, behind a filter in C."""
+    is_installed: Callable[[], bool]
+    replace_on_other_threads: Callable[[object, object], int]
+
 
 @cache
-def _profile_setter() -> Callable[[Any], None]:
-    """`sys.setprofile`, behind a filter in C if that was compiled."""
+def _helper() -> _Helper | None:
     try:
-        from pytest_halprof.measure._profile_filter import address
+        from pytest_halprof.measure._profile_filter import (
+            address,
+            is_installed,
+            replace_on_other_threads,
+        )
     except ImportError:
-        return sys.setprofile
+        return None
     prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
-    return partial(prototype(("PyEval_SetProfile", ctypes.pythonapi)), address())
+    on_any_thread = ctypes.cast(ctypes.pythonapi._PyEval_SetProfile, ctypes.c_void_p).value or 0
+    return _Helper(
+        partial(prototype(("PyEval_SetProfile", ctypes.pythonapi)), address()),
+        is_installed,
+        partial(replace_on_other_threads, on_any_thread),
+    )
 
 
 def python_threads() -> list[threading.Thread]:

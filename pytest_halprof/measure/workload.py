@@ -12,7 +12,7 @@ from pytest_halprof.errors import UsageError
 
 __tracebackhide__ = True
 
-Call = Callable[[], Any]
+Call = partial[Any]
 _WRAP_ASYNC = "Pass a plain function that runs it, such as lambda: asyncio.run(...)."
 _WRAP_GENERATOR = "Pass a plain function that consumes it, such as lambda: list(...)."
 

@@ -21,6 +21,11 @@ TIME_CHECK: dict[Kind, str] = {
 
 DEFAULT_TOLERANCE = 0.2
 
+NO_DEVICE = (
+    "No device work was seen, so no copy is checked. Does a C library use the device by itself? "
+    "If the test needs no device, mark it with @pytest.mark.halprof(host_only=True)."
+)
+
 
 def budget_check(budget: BudgetResult) -> str | None:
     """The check that this outcome falls under, if it can fail a test."""

@@ -25,6 +25,15 @@ def func_spellings(identity: str) -> tuple[str, str, str]:
     return short, f"{module}.{short}", f"{module}.{qualname}"
 
 
+def without_rank(identity: str) -> str:
+    """Python functions that share a qualified name are `f`, `f#2` and so on, and all answer to `f`.
+
+    Halide's `level#2` and PyTorch's `Net#2` answer only to themselves.
+    """
+    is_a_librarys = re.match(r"(halide|torch)[.:]", identity)
+    return identity if is_a_librarys else re.sub(r"#\d+$", "", identity)
+
+
 def inline_reductions_beside(identity: str, others: Iterable[str]) -> list[str]:
     """The funcs that `hl.sum` and the like made in this Halide Func's pipeline."""
     module, _, name = identity.partition(":")

@@ -120,6 +120,17 @@ class BudgetResult(Struct, frozen=True, kw_only=True):
     slots: tuple[Count, ...] = ()
 
 
+class Unobserved(Struct, frozen=True):
+    """Work of these kinds that is in no slot, so that a budget which could match it cannot pass."""
+
+    kinds: tuple[Kind, ...]
+    reason: str
+    func_ids: tuple[str, ...] = ()
+    """The funcs that it lies inside. With none, it may be anywhere."""
+    is_certain: bool = True
+    """If not, there may well be no such work."""
+
+
 class Profile(Struct, frozen=True, kw_only=True):
     """One measurement and what was decided about it."""
 
@@ -127,6 +138,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     label: str | None = None
     line: Count | None = None
     test_passed: bool = True
+    host_only: bool = False
+    benchmark_only: bool = False
     backends: tuple[str, ...]
     devices: tuple[str, ...] = ()
     machine: str
@@ -159,6 +172,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     blind_spots: tuple[str, ...] = ()
+    unobserved: tuple[Unobserved, ...] = ()
+    unwatched: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         kinds = (*(DIRECTIONS if self.backends else ()), "wall")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_halprof.model.checks import OWN, TIME_CHECK, budget_check
+from pytest_halprof.model.checks import NO_DEVICE, OWN, TIME_CHECK, budget_check
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 from pytest_halprof.model.results import Profile, Site, Slot, outermost_slots, slowdown_s
 from pytest_halprof.reports.doubts import doubt_words
@@ -36,7 +36,11 @@ def _causes(profile: Profile) -> Iterator[str]:
     failures = profile.failures
     yield from profile.errors
     yield from _budgets(profile)
-    if "empty" in failures:
+    if "empty" in failures and profile.tree:
+        unwatched = f" It uses {', '.join(profile.unwatched)}." if profile.unwatched else ""
+        yield f"Nothing was profiled on a device.{unwatched}"
+        yield f"  {NO_DEVICE}"
+    elif "empty" in failures:
         yield "Nothing was profiled: no func of yours ran, and no back end saw device work."
     if "vanished" in failures:
         yield (

@@ -11,7 +11,7 @@ import cupy as cp
 import pytest
 
 from cuda_device import pause, pause_kernel
-from profiling import copies, measure, paths, slot
+from profiling import budget, copies, measure, paths, slot
 from pytest_halprof import HalprofError
 from pytest_halprof.backends.cupy import tap
 
@@ -135,6 +135,19 @@ def test_a_librarys_work_that_allocates_nothing_is_waited_for(asks_for_the_strea
     profile = measure(in_place, rounds=2)
     assert min(profile.wall_s, slot(profile, "func", "in_place").time_s) >= 0.0395
     assert profile.backends == ("cupy",) * asks_for_the_stream
+
+
+def test_a_kernel_budget_is_not_met_at_zero_by_a_librarys_launch():
+    def library():
+        unseen_pause(1)
+
+    def on_the_host():
+        pass
+
+    profile = measure(lambda: (library(), on_the_host(), fast()))
+    scopes = "library", "on_the_host", "fast"
+    outcomes = [budget(profile, kernel="*", within=name, max_count=1).outcome for name in scopes]
+    assert outcomes == ["unobservable", "passed", "passed"]
 
 
 def test_a_test_that_does_not_use_cupy_is_host_only():

@@ -350,3 +350,24 @@ def test_beside_pyopencl_on_one_device_nothing_is_counted_twice(chain, queue):
     assert counts(mixed) == counts(*alone)
     assert {("to_device", "numbers", 1, 16), *ROUND_TRIP} <= set(copies(mixed))
     assert seconds(mixed, "A") > 5 * seconds(mixed, "with_pyopencl")
+
+
+def test_an_ordinary_callable_is_gated_on_its_copies(project, write):
+    source = """
+        chain = Chain("ABCD", 10)
+        compiled = chain.output.compile_to_callable([chain.input], OPENCL)
+        def test_it(halprof):
+            halprof.budget({})
+            pixels, result = np.ones(SIZE, "f4"), np.empty(SIZE, "f4")
+            halprof(lambda: [compiled(pixels, result) for _ in range({})])
+    """
+    only = "--halprof-copies-only", "--halprof-strict"
+    write(source.format("to_host='result', max_count=2", 1))
+    passes(project.update(*only))
+    totals = [copy for copy in project.entries()[0]["copies"] if copy["name"] == "<total>"]
+    assert [(copy["count"], copy["bytes"]) for copy in totals] == [(1, BYTES)] * 2
+    assert "compiled without profiling" in failure(project.check())
+    write(source.format("to_host='result', max_count=2", 2))
+    assert "More copying to host" in failure(project.check(*only))
+    write(source.format("func='A', max_count=0", 1))
+    assert "cannot be checked. A Halide Callable" in failure(project.check(*only))

@@ -3,6 +3,8 @@
 import time
 from pathlib import Path
 
+from pytest_halprof.gate.budgets import check_budgets
+from pytest_halprof.gate.limits import parse_budget
 from pytest_halprof.measure.measurement import Measurement
 from pytest_halprof.measure.plan import Plan
 from pytest_halprof.measure.workload import Workload
@@ -59,6 +61,10 @@ def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **o
     options = {"with_reference": not scripted} | options
     with Measurement(workload, Plan(rounds, warmup), NOWHERE, clock=clock, **options) as running:
         return running.sample()
+
+
+def budget(profile, **keywords):
+    return check_budgets(profile, [parse_budget(keywords)])[0]
 
 
 def slot(profile, kind, name):

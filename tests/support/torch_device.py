@@ -12,6 +12,8 @@ PLUGINS = () if ON_GPU else ("-p", "torch_standin.plugin")
 if ON_GPU:
     HEAVY_SIDE = 8192
 else:
+    # On a busy machine, PyTorch's threads make a small product as slow as a heavy one.
+    torch.set_num_threads(1)
     torch_standin.install()
     from torch_standin.kernels import HEAVY_SIDE
 

@@ -1,5 +1,6 @@
 """As a user meets it: budgets, the sample, the command, and other back ends beside it."""
 
+import operator
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from profiling import copies, measure, slot
+from profiling import budget, copies, measure, slot
 from projects import failure
 from torch_device import DEVICE, PLUGINS, heavy_matrix
 
@@ -88,12 +89,40 @@ def test_the_doctors_self_test(python):
     assert [line.split()[0] for line in lines] == ["works:"] * torch.accelerator.device_count()
 
 
-def test_an_older_version_is_left_alone_with_a_warning(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.4.1+cu121")
+def test_an_older_version_fails_only_the_calls_that_use_it(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.10.0+cu126")
     model, data = torch.nn.Tanh(), torch.ones(2).to(DEVICE)
-    profile = measure(lambda: model(data).cpu())
-    assert (profile.backends, profile.errors) == ((), ())
-    assert profile.warnings[0].startswith("PyTorch 2.4.1+cu121 is too old")
+    for call in ((model, data), (lambda: data @ data,), (operator.neg, data)):
+        profile = measure(*call)
+        assert profile.backends == ()
+        assert profile.errors[0].startswith("PyTorch 2.10.0+cu126 is too old")
+    assert not measure(sorted, [2, 1]).errors
+
+
+def test_compiled_code_hides_kernels_and_funcs_only_from_the_budgets_that_reach_into_it():
+    def inner(tensor):
+        return tensor.sin()
+
+    @torch.compile(backend="eager")
+    def compiled(tensor):
+        return inner(tensor)
+
+    def eager(tensor):
+        return tensor.cos()
+
+    profile = measure(lambda data: eager(compiled(data)), torch.ones(2).to(DEVICE))
+    outcomes = [
+        ({"kernel": "*", "max_count": 1}, "unobservable"),
+        ({"kernel": "sin", "max_count": 0}, "unobservable"),
+        ({"func": "inner", "max_count": 0}, "unobservable"),
+        ({"func": "*", "within": "compiled", "max_count": 0}, "unobservable"),
+        ({"kernel": "cos", "max_count": 1}, "passed"),
+        ({"kernel": "*", "within": "eager", "max_count": 1}, "passed"),
+        ({"func": "compiled", "max_count": 1}, "passed"),
+        ({"func": "*", "max_count": 1}, "passed"),
+        ({"to_host": "*", "max_count": 0}, "passed"),
+    ]
+    assert [(given, budget(profile, **given).outcome) for given, _ in outcomes] == outcomes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="CuPy is tested on Linux")

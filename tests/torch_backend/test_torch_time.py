@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from profiling import funcs, measure, paths, slot, spend
-from torch_device import DEVICE, heavy_matrix
+from torch_device import DEVICE, ON_GPU, heavy_matrix
 
 WEIGHT = heavy_matrix()
 
@@ -117,6 +117,7 @@ def test_work_on_a_side_stream_is_billed_to_its_func():
     assert profile.wall_s > seconds(profile, "aside") / 2
 
 
+@pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="it came with PyTorch 2.12")
 def test_a_capture_is_not_spoilt_and_its_replay_is_one_kernel():
     stream, other, heavy = torch.Stream(DEVICE), torch.Stream(DEVICE), Heavy()
     with stream:
@@ -146,6 +147,24 @@ def test_a_capture_is_not_spoilt_and_its_replay_is_one_kernel():
     assert kernel.time_s > product_seconds() / 2
 
 
+@pytest.mark.skipif(ON_GPU, reason="it begins the capture behind PyTorch's back")
+def test_nothing_is_counted_or_waited_for_on_a_stream_that_is_being_captured():
+    from torch_standin import streams
+
+    stream = torch.Stream(DEVICE)
+
+    def pipeline():
+        WEIGHT.cos()
+        with stream:
+            streams.answer(streams.BEGIN, stream.stream_id, 0)
+            WEIGHT.sin()
+        WEIGHT.tan()
+        streams.answer(streams.END, stream.stream_id, 0)
+
+    kernels = [slot for slot in measure(pipeline).slots if slot.kind == "kernel"]
+    assert [(slot.name, slot.time_s is None) for slot in kernels] == [("cos", False), ("tan", True)]
+
+
 def test_a_checkpoint_is_computed_again_under_the_backward_pass():
     net, image = Net(), heavy_matrix().requires_grad_()
     profile = measure(lambda: checkpoint(net, image, use_reentrant=False).backward(), rounds=1)
@@ -153,7 +172,7 @@ def test_a_checkpoint_is_computed_again_under_the_backward_pass():
     assert any("/backward/" in path and path.endswith("/block.0") for path in paths(profile))
 
 
-def test_a_module_on_a_worker_thread_is_timed_and_the_report_says_what_is_missing():
+def test_a_module_on_a_worker_thread_is_timed():
     def pipeline():
         worker = threading.Thread(target=Heavy(), args=(WEIGHT,))
         worker.start()
@@ -161,7 +180,7 @@ def test_a_module_on_a_worker_thread_is_timed_and_the_report_says_what_is_missin
 
     profile = measure(pipeline)
     assert seconds(profile, "Heavy") > product_seconds() / 2
-    assert "whose ops and copies are not counted" in profile.warnings[0]
+    assert (slot(profile, "kernel", "mm").count, profile.warnings) == (1, ())
 
 
 class Slow(nn.Module):

@@ -27,6 +27,10 @@ __tracebackhide__ = True
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _BY_ADDRESS = 1, 2, 4
 _DEVICE_MEMORY, _MANAGED_MEMORY = 2, 3
 _LEGACY_STREAMS = (0, 1)
+_LIBRARY_LAUNCHES = (
+    "CuPy launched no kernel of its own there, and those of cuBLAS, cuFFT and other CUDA libraries "
+    "are not seen. Their time is their func's: use func=."
+)
 
 
 class _ThreadState(threading.local):
@@ -60,7 +64,9 @@ class CuPyBackend(Backend):
 
     def drain(self) -> None:
         """Whole devices, because libraries that we cannot see may have used any stream."""
-        self._thread.lookups = self._tap.thread_lookups()
+        if (lookups := self._tap.thread_lookups()) != self._thread.lookups:
+            self._thread.lookups = lookups
+            self._sink.unobserved(("kernel",), _LIBRARY_LAUNCHES, is_certain=False)
         # A thread that has never used CuPy would get a context on device 0 from our calls.
         if not (self._thread.lookups or self._thread.is_measuring):
             return

@@ -32,6 +32,7 @@ _UNPROFILED_CALLABLE = (
     "it for target.with_feature(hl.TargetFeature.Profile), or call realize() instead. Or compile "
     "it inside the measured call, with no cache that an earlier test or a fixture has filled."
 )
+_UNSEEN_FUNCS = "halide cannot see the Funcs of a Callable that was compiled without profiling"
 _PROFILED_WALL = (
     "A Halide Callable was compiled with profiling, so the wall time includes its syncs. Compile "
     "it on first use inside the measured call to avoid that."
@@ -166,7 +167,7 @@ class HalideBackend(Backend):
                 self._has_profiled_code = True
                 self._sink.warn(_PROFILED_WALL)
             elif not was_profiled and not is_query:
-                self._sink.fail(_UNPROFILED_CALLABLE)
+                self._report_unprofiled()
         return result
 
     def copy_to_device(
@@ -185,6 +186,14 @@ class HalideBackend(Backend):
             return call()
         with self._sink.turn:
             return self._observer.observe(call, None, ())[0]
+
+    def _report_unprofiled(self) -> None:
+        """The hooks count its copies all the same."""
+        if self._sink.needs_times or self._runtime is None:
+            self._sink.fail(_UNPROFILED_CALLABLE)
+        else:
+            self._sink.blind_spot(_UNSEEN_FUNCS)
+            self._sink.unobserved(("func", "kernel"), _UNPROFILED_CALLABLE)
 
     def _trial(self, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trial | None:
         if self._runtime is not None or not self._synced:

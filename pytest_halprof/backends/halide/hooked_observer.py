@@ -9,10 +9,11 @@ from pytest_halprof.backends.halide.apis import INTERFACES
 from pytest_halprof.backends.halide.gpus import Gpus
 from pytest_halprof.backends.halide.memory import region_of
 from pytest_halprof.backends.halide.names import BOOKKEEPING, Names, is_anonymous, split_row
+from pytest_halprof.backends.halide.report import NO_KERNELS
 from pytest_halprof.backends.halide.runtime import Runtime
 from pytest_halprof.backends.halide.timeline import Event, What, spans, unpack
 from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import Copy, Device, PastCopy, Region, Sink
+from pytest_halprof.backends.protocol import Copy, Device, PastCopy, Region, Sink, Span
 
 __tracebackhide__ = True
 
@@ -84,6 +85,8 @@ class HookedObserver:
 
         steps = spans(events, rows.raw, rows.parts)
         sink.pipeline(funcs, [as_copy(s) if isinstance(s, Event) else s for s in steps])
+        if any(isinstance(step, Span) and step.on_device for step in steps):
+            sink.unobserved(("kernel",), NO_KERNELS, [func.name for func in funcs])
         for event in events:
             if event.what in (What.SAMPLE, What.MEMORY) or event.interface < 0:
                 continue

@@ -17,6 +17,7 @@ from pytest_halprof.errors import HalprofError
 
 JSON_VARIABLE = "HL_PROFILER_JSON_OUTPUT"
 UNKNOWN_DEVICE = "Halide's device"
+NO_KERNELS = "Halide has no kernel slots: a Func on the GPU holds its kernel's time. Use func=."
 SAMPLED = "Counts and bytes of copies are not available, and times are sampled."
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")

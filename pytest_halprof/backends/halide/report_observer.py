@@ -19,6 +19,7 @@ from pytest_halprof.backends.halide.apis import APIS
 from pytest_halprof.backends.halide.gpus import Gpus
 from pytest_halprof.backends.halide.report import (
     JSON_VARIABLE,
+    NO_KERNELS,
     SAMPLED,
     Report,
     ReportError,
@@ -81,6 +82,9 @@ class ReportObserver:
             samples[part] = samples.get(part, 0) + (whole and report.samples * seconds / whole)
         span = Span(None, round(report.seconds * 1e9), samples, on_device=report.uses_device)
         self._sink.pipeline([part for part in samples if part], [span])
+        if report.uses_device:
+            funcs = [part.name for part in samples if part and part.kind == "func"]
+            self._sink.unobserved(("kernel",), NO_KERNELS, funcs)
 
 
 @contextmanager

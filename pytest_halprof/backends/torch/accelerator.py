@@ -25,6 +25,10 @@ class Accelerator:
         kind = accelerator and str(accelerator.type)
         return None if kind == "cuda" and not _has_cuda_device() else kind
 
+    @property
+    def is_used(self) -> bool:
+        return bool(self._used)
+
     def use(self, device: Any) -> Device:
         if device not in self._used:
             self._used[device] = describe(device)
@@ -49,7 +53,7 @@ class Accelerator:
         """Whether this thread's work is being captured, to run only when that is replayed."""
         stream = torch.accelerator.current_stream()
         # The default stream cannot be captured, and asking about it spoils another's capture.
-        if stream.stream_id and stream.is_capturing():
+        if stream.stream_id and _is_capturing(stream):
             self._captures.add(stream)
             return True
         return False
@@ -57,7 +61,7 @@ class Accelerator:
     def is_capturing(self) -> bool:
         """On any stream that `joins_graph` has met."""
         for stream in list(self._captures):
-            if not stream.is_capturing():
+            if not _is_capturing(stream):
                 self._captures.discard(stream)
         return bool(self._captures)
 
@@ -70,6 +74,17 @@ class Accelerator:
             return [torch.device(kind, torch.accelerator.current_device_index())]
         indices = filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count()))
         return [torch.device(kind, index) for index in indices]
+
+
+def _is_capturing(stream: Any) -> bool:
+    """Before PyTorch 2.12 only a device's module can tell, and only of the current stream."""
+    if ask := getattr(stream, "is_capturing", None):
+        return bool(ask())
+    ask = getattr(torch.get_device_module(stream.device.type), "is_current_stream_capturing", None)
+    if ask is None:
+        return False
+    with stream:
+        return bool(ask())
 
 
 @cache

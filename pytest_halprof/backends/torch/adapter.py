@@ -7,14 +7,14 @@ from typing import Any
 
 from pytest_halprof.backends.protocol import Backend, Region, Sink
 from pytest_halprof.backends.registry import SelfTest
-from pytest_halprof.backends.torch.versions import Outdated, is_supported
+from pytest_halprof.backends.torch.versions import require_supported
+from pytest_halprof.errors import HookError
 
 _LENGTH = 1024
 
 
 def create(sink: Sink) -> Backend:
-    if not is_supported():
-        return Outdated(sink)
+    require_supported()
     from pytest_halprof.backends.torch.backend import TorchBackend
 
     return TorchBackend(sink)
@@ -30,8 +30,10 @@ def region_of(value: Any) -> Region | None:
 
 
 def self_tests() -> Iterator[SelfTest]:
-    if not is_supported():
-        sys.exit(Outdated.reason())
+    try:
+        require_supported()
+    except HookError as error:
+        sys.exit(str(error))
     import torch
 
     from pytest_halprof.backends.torch.accelerator import describe

@@ -22,6 +22,7 @@ from pytest_halprof.backends.torch.ops import Op, describe_op
 from pytest_halprof.backends.torch.probe import TorchProbe
 from pytest_halprof.backends.torch.stages import Stages
 from pytest_halprof.backends.torch.tensors import is_dense, tensors_in
+from pytest_halprof.backends.torch.workers import Workers
 
 __tracebackhide__ = True
 
@@ -45,9 +46,10 @@ class TorchBackend(Backend):
         self._kind = self._accelerator.kind
         self._stages = Stages(sink, self._use_devices_of)
         self._mode = Mode(self._run)
+        self._workers = Workers(sink, self._mode)
         self._tracking = ExitStack()
         self._thread: int | None = None
-        """The one whose ops we see."""
+        """The measuring one, during a tracked call."""
 
     def attach(self) -> None:
         hide_from_compiler(self._sink.tracker_codes)
@@ -68,6 +70,17 @@ class TorchBackend(Backend):
         self._thread = get_ident() if is_tracking else None
         self._stages.begin_round()
         self._see_ops()
+        if is_tracking and self._kind:
+            self._workers.find_loops()
+        elif self._accelerator.is_used:
+            self._workers.report_loops()
+
+    def enter_thread(self) -> None:
+        if self._kind and self._thread is not None:
+            self._workers.enter()
+
+    def leave_thread(self) -> None:
+        self._workers.leave()
 
     def drain(self) -> None:
         self._accelerator.drain()
@@ -86,28 +99,39 @@ class TorchBackend(Backend):
             self._tracking.enter_context(self._mode.active())
 
     def _is_unseen(self) -> bool:
-        return bool(self._kind) and get_ident() == self._thread and not self._mode.is_active()
+        is_followed = get_ident() == self._thread or self._workers.has_mode
+        return bool(self._kind) and is_followed and not self._mode.is_active()
 
     @contextmanager
     def _new_accelerator(self, variables: Variables) -> Iterator[None]:
         """One that is a package of its own may be imported during the call."""
         yield
-        self._see_ops()
+        if get_ident() == self._thread:
+            self._see_ops()
 
     def _run(self, real: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if get_ident() != self._thread:
+            if self._thread is None:
+                self._workers.leave_after_this_op()
+                return real(*args, **kwargs)
+            if not self._workers.can_take_turn():
+                return real(*args, **kwargs)
         with self._sink.turn:
             op = describe_op(real, self._kind)
             tensors = tensors_in((*args, *kwargs.values()))
             in_parts = op.is_composite and all(map(is_dense, tensors))
             if not in_parts and (devices := self._devices(tensors, kwargs.get("device"))):
-                return self._on_device(op, real, args, kwargs, devices)
+                if not op.is_custom:
+                    return self._on_device(op, real, args, kwargs, devices)
+                with self._workers.custom_op():
+                    return self._on_device(op, real, args, kwargs, devices)
         return self._mode.in_parts(real, args, kwargs) if in_parts else real(*args, **kwargs)
 
     def _on_device(
         self, op: Op, real: Any, args: Sequence[Any], kwargs: dict[str, Any], devices: list[Any]
     ) -> Any:
         sink, accelerator = self._sink, self._accelerator
-        has_slot = not self._stages.compiled_depth
+        has_slot = not self._stages.is_in_compiled_code
         if not op.launches or not (has_slot or op.crossings):
             start = sink.clock()
             result = real(*args, **kwargs)
@@ -152,9 +176,10 @@ class TorchBackend(Backend):
             )
         return [device for device in dict.fromkeys(devices) if device.type == self._kind]
 
-    def _use_devices_of(self, tensors: list[Any]) -> bool:
+    def _use_devices_of(self, tensors: list[Any]) -> None:
         with torch._C.DisableTorchFunction():
-            return bool([self._accelerator.use(device) for device in self._devices(tensors)])
+            for device in self._devices(tensors):
+                self._accelerator.use(device)
 
     def _printing(self, variables: Variables) -> AbstractContextManager[None]:
         """PyTorch switches off every mode for this, and then reads one element after another."""

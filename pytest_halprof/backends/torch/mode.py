@@ -70,12 +70,23 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with uploading_by_op(True):
-            _C._push_on_torch_dispatch_stack(self)
-            try:
-                yield
-            finally:
-                self._remove()
+        leave = self.enter()
+        try:
+            yield
+        finally:
+            leave()
+
+    def enter(self) -> Callable[[], None]:
+        """Returns what undoes it. Call that on the same thread."""
+        uploaded_by_op = _C._only_lift_cpu_tensors()
+        _C._set_only_lift_cpu_tensors(True)
+        _C._push_on_torch_dispatch_stack(self)
+
+        def leave() -> None:
+            self._remove()
+            _C._set_only_lift_cpu_tensors(uploaded_by_op)
+
+        return leave
 
     def is_active(self) -> bool:
         modes = map(_C._get_dispatch_stack_at, range(_C._len_torch_dispatch_stack()))

@@ -22,6 +22,8 @@ class Op(NamedTuple):
     is_transfer: bool = False
     is_composite: bool = False
     """Made of other ops. Autograd takes it apart before we see it, except in inference mode."""
+    is_custom: bool = False
+    """It may run any code."""
 
 
 @cache
@@ -36,6 +38,7 @@ def describe_op(op: Any, device_kind: str) -> Op:
         not is_free and namespace != "prim",
         *rule_for(op),
         has_kernel(op, "CompositeImplicitAutograd") and not any(has_kernel(op, k) for k in keys),
+        namespace not in ("aten", "prim"),
     )
 
 

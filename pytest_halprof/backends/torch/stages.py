@@ -5,6 +5,7 @@ PyTorch's own hooks would switch off fused paths, or cause a recompile. So we wa
 
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from threading import get_ident
@@ -16,35 +17,38 @@ from pytest_halprof.backends.protocol import Sink, Variables
 from pytest_halprof.backends.torch.backward import BackwardPass, Call, ForwardCalls
 from pytest_halprof.backends.torch.module_names import ModuleNames, uncompiled
 from pytest_halprof.backends.torch.tensors import nested_tensors
-from pytest_halprof.backends.torch.versions import MODULE_CALL
 from pytest_halprof.model.names import func_id, func_spellings
 
 __tracebackhide__ = True
 
+_MODULE_CALL = "torch.nn.modules.module", "Module._call_impl"
 _COMPILED_CALL = "torch._dynamo.eval_frame", "_TorchDynamoContext.__call__.<locals>.compile_wrapper"
 _BACKWARD = "torch.autograd.graph", "_engine_run_backward"
 _STEP = "torch.optim.optimizer", "Optimizer.profile_hook_step.<locals>.wrapper"
-_OTHER_THREAD = (
-    "PyTorch ran on a worker thread, whose ops and copies are not counted. Their time is. "
-    "Measure that part on the test's thread."
+_COMPILED = (
+    "The kernels and funcs inside compiled code are not seen. Limit the compiled function with "
+    "func=, or narrow this budget to eager code with within=."
 )
 
 
 class Stages:
-    def __init__(self, sink: Sink, use_devices_of: Callable[[list[Any]], bool]) -> None:
+    def __init__(self, sink: Sink, use_devices_of: Callable[[list[Any]], None]) -> None:
         self._sink, self._use_devices_of = sink, use_devices_of
         self._thread = get_ident()
-        self.compiled_depth = 0
-        """How many compiled regions the measuring thread is in."""
         self.begin_round()
+
+    @property
+    def is_in_compiled_code(self) -> bool:
+        return self._compiled_depths[get_ident()] > 0
 
     def begin_round(self) -> None:
         """Each round may have a new model, which must get the names of the last."""
         self._names = ModuleNames(self._sink.values_in_scope)
         self._forward = ForwardCalls()
+        self._compiled_depths: Counter[int] = Counter()
 
     def watch(self) -> None:
-        self._sink.watch(*MODULE_CALL, self._module)
+        self._sink.watch(*_MODULE_CALL, self._module)
         self._sink.watch(*_COMPILED_CALL, self._compiled)
         self._sink.watch(*_BACKWARD, self._backward)
         self._sink.watch(*_STEP, self._step)
@@ -79,18 +83,16 @@ class Stages:
         self, identity: str, is_compiled: bool, variables: Variables
     ) -> Iterator[None]:
         is_measuring = self._is_measuring()
-        # Here no op may tell us of the device.
-        is_unseen = is_compiled or not is_measuring
-        if is_unseen and self._uses_device(variables) and not is_measuring:
-            self._sink.warn(_OTHER_THREAD)
+        if is_compiled:  # No op may tell us of the device.
+            self._note_devices(variables)
         call = Call(identity, is_compiled)
         with (
             self._func(identity, is_compiled),
             self._forward.calling(call) if is_measuring else nullcontext(),
         ):
             yield
-            if is_unseen:
-                self._uses_device(variables)
+            if is_compiled:
+                self._note_devices(variables)
 
     @contextmanager
     def _func(self, identity: str, is_compiled: bool) -> Iterator[None]:
@@ -99,13 +101,15 @@ class Stages:
                 f"torch cannot see inside {func_spellings(identity)[0]}, which is compiled: it is "
                 "one func, and only copies that it leaves to eager ops are counted"
             )
-        step = int(is_compiled and self._is_measuring())
-        self.compiled_depth += step
+        depths, thread = self._compiled_depths, get_ident()
+        depths[thread] += is_compiled
         try:
             with self._sink.func(identity, is_opaque=is_compiled):
+                if is_compiled:
+                    self._sink.unobserved(("func", "kernel"), _COMPILED)
                 yield
         finally:
-            self.compiled_depth -= step
+            depths[thread] -= is_compiled
 
     def _compiled_id(self, function: Any) -> str:
         """A function's is the one that it has when it is not compiled."""
@@ -117,10 +121,10 @@ class Stages:
         named = function if hasattr(function, "__qualname__") else type(function)
         return func_id(str(named.__module__), named.__qualname__)
 
-    def _uses_device(self, variables: Variables) -> bool:
+    def _note_devices(self, variables: Variables) -> None:
         given = variables()
         values = given["args"], given["kwargs"], given.get("result")
-        return self._use_devices_of(list(nested_tensors(values)))
+        self._use_devices_of(list(nested_tensors(values)))
 
     def _is_measuring(self) -> bool:
         return get_ident() == self._thread

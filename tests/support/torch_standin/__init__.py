@@ -25,6 +25,12 @@ def install():
     from . import kernels, streams
 
     class DeviceModule(backend_registration._DummyBackendModule):
+        def _lazy_init(self):
+            """PyTorch 2.11 calls it without asking whether it is there."""
+
+        def is_current_stream_capturing(self):
+            return streams.is_capturing()
+
         def get_device_name(self, index):
             return DEVICE_NAME
 

@@ -1,6 +1,9 @@
 // The parts of a device that PyTorch cannot take from Python: streams, waits and graphs.
-#include <ATen/core/GraphImplInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#if __has_include(<ATen/core/GraphImplInterface.h>) // From PyTorch 2.12.
+#include <ATen/core/GraphImplInterface.h>
+#define HAS_GRAPHS
+#endif
 
 using namespace c10;
 
@@ -34,13 +37,16 @@ struct Guard : impl::NoOpDeviceGuardImpl<DeviceType::PrivateUse1> {
     void block(void *event, const Stream &stream) const override {
         ask(FOLLOW, stream.id(), reinterpret_cast<StreamId>(event) - 1);
     }
+#ifdef HAS_GRAPHS
     bool isStreamCapturing(const Stream &stream) const override {
         return ask(IS_CAPTURING, stream.id());
     }
+#endif
     void synchronizeStream(const Stream &stream) const override { ask(WAIT, stream.id()); }
     void synchronizeDevice(DeviceIndex) const override { ask(WAIT, -1); }
 };
 
+#ifdef HAS_GRAPHS
 struct Graph : at::GraphImplInterface {
     long long id = reinterpret_cast<long long>(this);
     explicit Graph(const at::GraphImplArgs &) {}
@@ -53,11 +59,14 @@ struct Graph : at::GraphImplInterface {
     void enable_debug_mode() override {}
     void debug_dump(const std::string &) override {}
 };
+#endif
 
 extern "C" void install(int (*callback)(int, long long, long long)) {
     answer = callback;
     impl::device_guard_impl_registry[size_t(device.type())].store(new Guard());
+#ifdef HAS_GRAPHS
     at::GraphImplRegistry()->Register(DeviceTypeName(device.type(), false), [](auto arguments) {
         return std::unique_ptr<at::GraphImplInterface>(new Graph(arguments));
     });
+#endif
 }
