@@ -90,6 +90,18 @@ def test_compare_gives_pytests_verdict(
     assert halprof_command("compare", before, "b.json", *options)[0] == status
 
 
+@pytest.mark.parametrize(("raises", "status"), [(None, 0), ("KeyError", 1)])
+def test_compare_excuses_only_the_failures_that_xfail_would(
+    scripted, halprof_command, raises, status
+):
+    scripted.pipeline()
+    scripted.update()
+    scripted.pipeline(stage_ms=20, marker=f"@pytest.mark.xfail(raises={raises})")
+    assert scripted.check().ret == status
+    scripted.results("--halprof-dir=none")
+    assert halprof_command("compare", ".halprof", "results.json")[0] == status
+
+
 def test_compare_takes_no_times_from_a_run_for_copies_only(scripted, halprof_command):
     scripted.pipeline()
     scripted.results("--halprof-copies-only", name="a.json")
@@ -109,11 +121,12 @@ def test_compare_tells_a_skipped_test_from_an_empty_one(scripted, halprof_comman
 
 
 @pytest.mark.parametrize("files", [("whole.json", "cut.json"), ("cut.json", "whole.json")])
-def test_compare_does_not_pass_a_run_that_did_not_finish(scripted, halprof_command, files):
+@pytest.mark.parametrize("code", [None, 0, 1])
+def test_compare_does_not_pass_a_run_that_did_not_finish(scripted, halprof_command, files, code):
     scripted.pipeline("test_a.py")
     scripted.pipeline("test_b.py")
     scripted.results(name="whole.json")
-    scripted.pipeline("test_b.py", before="pytest.exit('cancelled')")
+    scripted.pipeline("test_b.py", before=f"pytest.exit('cancelled', {code})")
     scripted.results(name="cut.json")
     status, output = halprof_command("compare", *files)
     assert (status, "cut.json is of a run that did not finish" in output) == (2, True)

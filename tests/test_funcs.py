@@ -271,6 +271,22 @@ def test_another_profiler_inside_the_call_lets_no_budget_pass(other, on_a_worker
     assert budget(profile, max_time="1s").outcome == "passed"
 
 
+def test_nor_does_one_that_runs_a_whole_job_or_is_set_for_new_threads():
+    def for_new_threads():
+        threading.setprofile(lambda *_: None)
+        (thread := threading.Thread(target=leaf)).start()
+        thread.join()
+
+    with ThreadPoolExecutor(1) as pool:
+        job = scripted(lambda: pool.submit(cProfile.Profile().runcall, leaf).result())
+    try:
+        profiles = job, scripted(for_new_threads)
+    finally:
+        threading.setprofile(None)
+    outcome = "exceeded" if sys.version_info >= (3, 12) else "unobservable"
+    assert [budget(p, func="leaf", max_count=0).outcome for p in profiles] == [outcome] * 2
+
+
 @functools.singledispatch
 def convert(value):
     pass

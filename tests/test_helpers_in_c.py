@@ -1,6 +1,7 @@
 """The C helpers only make things cheaper: a profile is the same with them and without."""
 
 import gc
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -133,3 +134,18 @@ def test_another_profiler_is_noticed_though_it_puts_ours_back(is_compiled):
 
     assert measure(pipeline).warnings[0].startswith("Another profiler ran")
     assert not measure(spend, 1).warnings
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="only Python 3.11 uses this helper")
+def test_reaching_other_threads_runs_no_audit_hook_during_which_one_could_end():
+    script = """if True:
+        import sys, threading
+        from pytest_halprof.measure._profile_filter import replace_on_other_threads
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        events = []
+        sys.addaudithook(lambda event, _: events.append(event))
+        replace_on_other_threads(None, ignore := lambda *_: None)
+        replace_on_other_threads(ignore, None)
+        assert "sys.setprofile" not in events
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,7 +3,11 @@
 import importlib
 import itertools
 import sys
+import threading
+import types
+from collections import namedtuple
 from concurrent.futures import Future
+from multiprocessing.pool import ThreadPool
 
 import pytest
 
@@ -22,6 +26,7 @@ def install(tmp_path_factory, monkeypatch):
     def make(name):
         package = folder.joinpath(*name.split("."))
         package.mkdir(parents=True)
+        (folder / name.partition(".")[0] / "__init__.py").touch()
         (package / "__init__.py").write_text("def run(): pass\nclass Compiled(dict): pass")
         monkeypatch.syspath_prepend(folder)
         return importlib.import_module(name)
@@ -65,6 +70,11 @@ def test_numba_on_the_cpu_and_a_library_that_is_only_imported_are_not(install):
     install("wgpu")
     del sys.modules["wgpu"]
     assert not measure(importlib.import_module, "wgpu", rounds=1, warmup=0).unwatched
+
+
+def test_nor_is_a_stub(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", jax := types.ModuleType("jax"))
+    assert not measure(lambda: jax).unwatched
 
 
 def test_nor_is_the_projects_own_warp_or_what_the_test_uses_outside_the_call(scripted, install):
@@ -146,11 +156,20 @@ def started():
         (lambda: {"later": Future()}, "a Future"),
         (numbers.__call__, "an async_generator"),
         (started, "a generator"),
+        (lambda: namedtuple("Pair", "a b")(1, iter(int, 1)), "a callable_iterator"),
     ],
 )
 def test_a_lazy_result_is_named(call, name):
     (warning,) = measure(lambda: call()).warnings
     assert warning.startswith(f"The callable returned {name}, whose work is not measured.")
+
+
+def test_so_is_what_a_pool_has_yet_to_give():
+    with ThreadPool(1) as pool:
+        pool.apply_async((gate := threading.Event()).wait)
+        profiles = [measure(method, abs, [1]) for method in (pool.imap, pool.map_async)]
+        gate.set()
+    assert [p.warnings[0].split()[4] for p in profiles] == ["IMapIterator,", "MapResult,"]
 
 
 def test_a_result_whose_work_is_done_is_not():

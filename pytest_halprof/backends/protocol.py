@@ -172,8 +172,8 @@ class Sink(Protocol):
     ) -> None:
         """Work that is in no slot. It lies in the current func, in these, or with none anywhere."""
 
-    def code_on_other_threads(self) -> Iterator[CodeType]:
-        """The user's functions that other threads are in the middle of."""
+    def letting_others_in(self) -> AbstractContextManager[None]:
+        """Inside a turn, around code that may wait for another thread. The clock stays still."""
 
     def fail(self, reason: str) -> None:
         """Fail the test, unless this is outside the tracked call."""
@@ -210,8 +210,15 @@ class Backend:
     def set_tracking(self, is_tracking: bool) -> None:
         """Called on the measuring thread, right around a tracked call."""
 
-    def enter_thread(self) -> None:
-        """Called on another thread, in no turn, as it starts a func or job in a tracked call."""
+    def follows_threads(self) -> bool:
+        """Whether it sees another thread's work only after `enter_thread`."""
+        return False
+
+    def enter_thread(self, is_midway: bool) -> None:
+        """Called on another thread, in no turn, as it starts a func or job in a tracked call.
+
+        Or `is_midway` through something that it began earlier, and then no `leave_thread` follows.
+        """
 
     def leave_thread(self) -> None:
         """Called there as that ends, unless the tracked call has ended first."""

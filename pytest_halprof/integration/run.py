@@ -12,7 +12,7 @@ from pytest_halprof.errors import FileError
 from pytest_halprof.gate.accept import accept_all
 from pytest_halprof.gate.store import Store
 from pytest_halprof.integration.settings import Settings
-from pytest_halprof.integration.verdicts import ONLY_BASELINE, OUTCOME, Outcome
+from pytest_halprof.integration.verdicts import EXPECTS_ANY_FAILURE, ONLY_BASELINE, OUTCOME, Outcome
 from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
 from pytest_halprof.reports.baselines import render_update
 from pytest_halprof.reports.lines import Line, Tone
@@ -37,6 +37,7 @@ class Run:
         self._skipped: set[str] = set()
         self._skipped_ids: dict[str, bool] = {}
         self._ended: set[str] = set()
+        self._has_exited = False
         self._failed_unmeasured: dict[str, bool] = {}
         self._outcomes: dict[tuple[str, object], Outcome] = {}
         self._crashed: dict[str, None] = {}
@@ -64,7 +65,9 @@ class Run:
         if report.failed:
             self._failed.add(report.nodeid)
         # pytest 9 reports each subtest, whose skip is not the test's.
-        elif (report.skipped or hasattr(report, "wasxfail")) and not hasattr(report, "context"):
+        elif (report.skipped or getattr(report, EXPECTS_ANY_FAILURE, False)) and not hasattr(
+            report, "context"
+        ):
             self._skipped.add(report.nodeid)
         if not report.passed and not getattr(report, ONLY_BASELINE, False):
             self._spoiled.add(attempt)
@@ -81,13 +84,17 @@ class Run:
         if report.failed:
             self._failed_unmeasured[storable(report.nodeid or ".")] = True
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """Also for `pytest.exit`, which may choose any status."""
+        self._has_exited = True
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
         self._crashed[crashitem] = None
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         settings, outcomes = self._settings, self.outcomes()
-        was_interrupted = session.exitstatus not in _FINISHED
+        was_interrupted = self._has_exited or session.exitstatus not in _FINISHED
         was_stopped = bool(session.shouldfail) and len(self._ended) < session.testscollected
         results = self._results = Results(
             RESULTS_FORMAT,

@@ -18,6 +18,7 @@ from pytest_halprof.text import printable, storable
 # Attributes of reports. They are plain values, so that they travel from xdist workers.
 OUTCOME = "halprof_outcome"
 ONLY_BASELINE = "halprof_only_baseline"
+EXPECTS_ANY_FAILURE = "halprof_expects_any_failure"
 
 _BASELINE_FAILURE = pytest.StashKey[BaseException]()
 _LONGEST_NAME = 120
@@ -77,6 +78,9 @@ class Verdicts:
         if call.excinfo and call.excinfo.value is item.stash.get(_BASELINE_FAILURE, None):
             setattr(report, ONLY_BASELINE, True)
             del item.stash[_BASELINE_FAILURE]
+        if hasattr(report, "wasxfail"):
+            raises = (marker.kwargs.get("raises") for marker in item.iter_markers("xfail"))
+            setattr(report, EXPECTS_ANY_FAILURE, not any(raises))
         if call.when == "teardown" and PROFILER in item.stash:
             profiler = item.stash[PROFILER]
             del item.stash[PROFILER]

@@ -11,13 +11,14 @@
 typedef struct Thread {
     struct Thread *previous, *next;
     void *interpreter;
-    int counters[7];
-    void *c_frame, *profile_function, *trace_function;
+    int is_initialized, is_static, recursion[3], is_in_tracer, traced_event;
+    unsigned char *use_tracing; /* The first member of its _PyCFrame. */
+    void *profile_function, *trace_function;
     PyObject *profile_object;
 } Thread;
 
-enum { CALL = 0, RETURN = 3 }; /* PyTrace_CALL and PyTrace_RETURN */
-static PyObject *tracked_word, *call_word, *return_word;
+enum { CALL = 0, RETURN = 3, C_CALL = 4 }; /* PyTrace_CALL and so on */
+static PyObject *tracked_word, *call_word, *return_word, *other_word;
 
 static int filter(PyObject *callback, PyFrameObject *frame, int event, PyObject *unused) {
     if (event != CALL && event != RETURN)
@@ -44,26 +45,39 @@ static PyObject *is_installed(PyObject *self, PyObject *unused) {
     return PyBool_FromLong(((Thread *)PyThreadState_Get())->profile_function == (void *)filter);
 }
 
+/* Other threads get no filter, since any event may be their first in the call. */
+static int forward(PyObject *callback, PyFrameObject *frame, int event, PyObject *argument) {
+    PyObject *word = event == CALL ? call_word : event == RETURN ? return_word : other_word;
+    argument = event == C_CALL ? argument : Py_None;
+    Py_DecRef(PyObject_CallFunctionObjArgs(callback, frame, word, argument, NULL));
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 /* Gives every other thread whose callback is `before` the callback `after`. None is no callback.
- * Returns how many have another. It is C so that no thread can end in the middle. */
+ * Returns how many have another.
+ *
+ * No Python code may run meanwhile, or a thread could end and be freed. So this writes to each
+ * thread itself: _PyEval_SetProfile would call the audit hooks. */
 static PyObject *replace_on_other_threads(PyObject *self, PyObject *args) {
-    unsigned long long setter;
     PyObject *before, *after;
-    if (!PyArg_ParseTuple(args, "KOO", &setter, &before, &after))
+    if (!PyArg_ParseTuple(args, "OO", &before, &after))
         return NULL;
-    int (*set_profile)(Thread *, void *, PyObject *) = (void *)(uintptr_t)setter;
     Thread *current = (Thread *)PyThreadState_Get(), *thread = current;
     long others = 0;
     while (thread->previous)
         thread = thread->previous;
     for (; thread; thread = thread->next) {
-        if (thread == current)
+        if (thread == current || !thread->is_initialized)
             continue;
-        if (before == Py_None ? thread->profile_function != NULL : thread->profile_object != before)
+        if (before == Py_None ? !!thread->profile_function : thread->profile_object != before) {
             others++;
-        else if (after == Py_None ? set_profile(thread, NULL, NULL)
-                                  : set_profile(thread, (void *)filter, after))
-            return NULL;
+            continue;
+        }
+        Py_DecRef(thread->profile_object); /* `args` keeps it alive. */
+        thread->profile_object = after == Py_None ? NULL : Py_NewRef(after);
+        thread->profile_function = after == Py_None ? NULL : (void *)forward;
+        int is_traced = thread->profile_function || thread->trace_function;
+        *thread->use_tracing = is_traced && !thread->is_in_tracer ? 255 : 0;
     }
     return PyLong_FromLong(others);
 }
@@ -79,7 +93,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_profile_filter", NULL,
 PyMODINIT_FUNC PyInit__profile_filter(void) {
     if (!(tracked_word = PyUnicode_InternFromString("tracked"))
         || !(call_word = PyUnicode_InternFromString("call"))
-        || !(return_word = PyUnicode_InternFromString("return")))
+        || !(return_word = PyUnicode_InternFromString("return"))
+        || !(other_word = PyUnicode_InternFromString("other")))
         return NULL;
     return PyModule_Create(&definition);
 }

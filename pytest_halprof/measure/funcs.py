@@ -1,15 +1,12 @@
 """Sorts the code that runs into funcs, other code of the user's, and libraries."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from threading import get_ident
 from types import CodeType, FrameType
 
 from pytest_halprof.backends.protocol import Watcher
 from pytest_halprof.measure.library_use import LibraryUse
-from pytest_halprof.measure.thread_stacks import other_stacks
 from pytest_halprof.measure.user_code import UserCode
 from pytest_halprof.model.names import func_id
 from pytest_halprof.text import storable
@@ -29,14 +26,8 @@ class Func:
 
 
 JOB = Func("<job>", None, pinned=True)
-"""Code that has no slot, but with which a worker thread starts on something of the user's."""
-_JOBS = (
-    ("threading", "Thread.run"),
-    ("threading", "Timer.run"),
-    ("concurrent.futures.thread", "_WorkItem.run"),
-    ("multiprocessing.pool", "mapstar"),
-    ("multiprocessing.pool", "starmapstar"),
-)
+"""Code that has no slot, but with which a thread starts, or takes up an executor's next job."""
+_EXECUTOR_JOB = "concurrent.futures.thread", "_WorkItem.run"
 
 
 class Funcs:
@@ -49,9 +40,8 @@ class Funcs:
         self._measured_code = getattr(measured, "__code__", None)
         self._is_pinned = is_pinned
         self._by_id: dict[str, Func] = {}
-        self._watched: dict[tuple[str, str], Func] = dict.fromkeys(_JOBS, JOB)
+        self._watched: dict[tuple[str, str], Func] = {_EXECUTOR_JOB: JOB}
         self._namesakes: dict[str, dict[tuple[str, int], Func]] = {}
-        self._thread = get_ident()
         self._codes: list[CodeType] = []
         self._user_codes: set[int] = set()
         self.libraries = LibraryUse(measured, user_code)
@@ -82,17 +72,10 @@ class Funcs:
         self._by_id[identity].pinned = True
         return self._by_id[identity]
 
-    def is_running(self, func: Func, stack: Iterable[FrameType]) -> bool:
-        """A library's func has no frame, but runs inside a watched function."""
-        running = filter(None, (self.tracked.get(id(frame.f_code)) for frame in stack))
-        return any(found is func or found.watcher for found in running)
-
-    def code_on_other_threads(self) -> Iterator[CodeType]:
-        """The user's. Their frames are not classified, since that may read their variables."""
-        for frame in chain.from_iterable(other_stacks().values()):
-            module = str(frame.f_globals.get("__name__", ""))
-            if self._user_code.includes(frame.f_code.co_filename, module):
-                yield frame.f_code
+    def is_users(self, frame: FrameType) -> bool:
+        """For another thread's frame too, unlike `of`, which may read its variables."""
+        module = str(frame.f_globals.get("__name__", ""))
+        return self._user_code.includes(frame.f_code.co_filename, module)
 
     def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
         self._watched[module, qualname] = Func(
@@ -107,15 +90,17 @@ class Funcs:
 
     def _classify(self, frame: FrameType) -> Func | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__", ""))
-        is_users = self._user_code.includes(code.co_filename, module)
+        is_users = self.is_users(frame)
         self.libraries.note(frame, is_users)
         if not is_users:
-            return self._watched.get((module, code.co_qualname))
+            starts_a_thread = frame.f_back and frame.f_back.f_code.co_name == "_bootstrap_inner"
+            is_job = starts_a_thread and code.co_name == "run"
+            return JOB if is_job else self._watched.get((module, code.co_qualname))
         self._user_codes.add(id(code))
         # Module and class bodies, comprehensions and lambdas have no stable name.
         is_named = code.co_flags & inspect.CO_OPTIMIZED and not code.co_name.startswith("<")
         if not is_named and code is not self._measured_code:
-            return JOB if code.co_name == "<lambda>" and get_ident() != self._thread else None
+            return None
         func = self._defined(func_id(module, code.co_qualname), code)
         return None if func.is_hot else func
 

@@ -49,9 +49,12 @@ class HookedBackends:
         for backend in self._backends:
             backend.set_tracking(is_tracking)
 
-    def enter_thread(self) -> None:
+    def follows_threads(self) -> bool:
+        return any(backend.follows_threads() for backend in self._backends)
+
+    def enter_thread(self, is_midway: bool) -> None:
         for backend in self._backends:
-            backend.enter_thread()
+            backend.enter_thread(is_midway)
 
     def leave_thread(self) -> None:
         for backend in self._backends:

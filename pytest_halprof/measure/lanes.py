@@ -1,7 +1,8 @@
 """Each thread's own clock, which stands still during our bookkeeping."""
 
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from threading import get_ident
 from typing import NamedTuple
 
@@ -113,6 +114,17 @@ class Turn:
         lane.depth += 1
         if now >= self._faults.expires:
             self._faults.refresh(now)
+
+    @contextmanager
+    def letting_others_in(self) -> Iterator[None]:
+        depth = self._lanes[get_ident()].depth
+        for _ in range(depth):
+            self.lock.release()
+        try:
+            yield
+        finally:
+            for _ in range(depth):
+                self.lock.acquire()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         lane = self._lanes[get_ident()]

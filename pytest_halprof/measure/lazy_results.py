@@ -2,19 +2,19 @@
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Coroutine, Iterable
 from itertools import islice
 from types import GeneratorType
 from typing import Any
 
 _MOST_MEMBERS = 8
+_LAZY_CLASSES = ("callable_iterator", "IMapIterator", "IMapUnorderedIterator")
 _LAZY_PACKAGES = ("itertools", "dask")
 
 
 def warning_if_lazy(result: Any) -> str | None:
     """Also for a member of a tuple, list or dict. Consumes nothing."""
-    members = result.values() if type(result) is dict else result
-    values = result, *islice(members if type(result) in (tuple, list, dict) else (), _MOST_MEMBERS)
+    values = result, *islice(_members(result), _MOST_MEMBERS)
     for name in (type(value).__name__ for value in values if _is_lazy(value)):
         return (
             f"The callable returned {'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}, whose "
@@ -23,12 +23,21 @@ def warning_if_lazy(result: Any) -> str | None:
     return None
 
 
+def _members(result: Any) -> Iterable[Any]:
+    for container in (tuple, list):
+        if issubclass(type(result), container):
+            return container.__iter__(result)
+    return dict.values(result) if issubclass(type(result), dict) else ()
+
+
 def _is_lazy(value: Any) -> bool:
     cls = type(value)
     if cls is GeneratorType:
         return inspect.getgeneratorstate(value) != inspect.GEN_CLOSED
     if issubclass(cls, getattr(sys.modules.get("concurrent.futures"), "Future", ())):
         return not value.done()
-    if str(cls.__module__).partition(".")[0] in _LAZY_PACKAGES:
+    if cls.__module__ == "multiprocessing.pool" and hasattr(cls, "ready"):
+        return not value.ready()
+    if cls.__name__ in _LAZY_CLASSES or str(cls.__module__).partition(".")[0] in _LAZY_PACKAGES:
         return True
     return issubclass(cls, (map, filter, zip, enumerate, AsyncGenerator, Coroutine))

@@ -8,6 +8,7 @@ from traceback import walk_stack
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from pytest_halprof.backends.import_watch import imported_library
 from pytest_halprof.backends.patching import instance_attributes
 from pytest_halprof.measure.frame_variables import read_locals
 from pytest_halprof.measure.user_code import UserCode
@@ -66,16 +67,16 @@ class LibraryUse:
         for module in set(modules):
             parts = module.split(".")
             self.packages.add(parts[0])
-            name = _UNWATCHED.get(parts[0]) or _UNWATCHED.get(".".join(parts[:2]))
-            if name is None or name in self.unwatched:
+            package = parts[0] if parts[0] in _UNWATCHED else ".".join(parts[:2])
+            name = _UNWATCHED.get(package)
+            if name is None or name in self.unwatched or _is_importing(frame):
                 continue
-            if not (_is_importing(frame) or self._is_namesake(parts[0])):
+            if (library := imported_library(package)) and not self._is_namesake(library):
                 self.unwatched.add(name)
 
-    def _is_namesake(self, package: str) -> bool:
+    def _is_namesake(self, library: ModuleType) -> bool:
         """Many an imaging project has a warp.py of its own."""
-        file = instance_attributes(sys.modules.get(package)).get("__file__")
-        return package == "warp" and isinstance(file, str) and self._user_code.includes(file, "")
+        return library.__name__ == "warp" and self._user_code.includes(library.__file__ or "", "")
 
 
 def _is_importing(frame: FrameType | None) -> bool:

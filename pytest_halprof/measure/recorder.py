@@ -6,7 +6,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from threading import get_ident
 from types import CodeType, FrameType
@@ -39,7 +39,7 @@ from pytest_halprof.measure.naming import (
 )
 from pytest_halprof.measure.remarks import Remarks
 from pytest_halprof.measure.sampling import Pools
-from pytest_halprof.measure.thread_stacks import other_stacks
+from pytest_halprof.measure.thread_stacks import busy_threads
 from pytest_halprof.measure.timeline import Timeline
 from pytest_halprof.measure.trackers import CALLBACK_CODES
 from pytest_halprof.measure.watching import Watching
@@ -101,6 +101,8 @@ class Recorder:
         self.devices_ever_used: set[Device] = set()
         self.remarks = Remarks()
         self.has_lost_funcs = False
+        self.busy_threads: dict[int, list[CodeType]] = {}
+        """Those that a back end is yet to be told of in this round, with what they are running."""
         self.pools = Pools()
         self.hot_calls: dict[Func, int] = {}
         self.synced_ns: list[int] = []
@@ -136,6 +138,7 @@ class Recorder:
                     self._lanes.pop(thread, None)
             self._main.unbilled = self._main.copying = self._main.on_device = 0
             self._backends.set_tracking(True)
+            self.busy_threads = busy_threads() if self.follows_threads else {}
             self._active, self._keeping = True, keep
             self._round_start = self.clock()
             if keep and not self.synced_ns:
@@ -190,7 +193,7 @@ class Recorder:
         if lane is not self._main:
             lane.entered += 1
             if lane.entered == 1 and not lane.depth:
-                self._backends.enter_thread()
+                self._backends.enter_thread(is_midway=False)
         if func.watcher is not None:
             self._watching.enter(lane, func, func.watcher)
         elif not (lane.depth or lane.opaque or func is JOB):
@@ -211,16 +214,17 @@ class Recorder:
             if not (lane.entered or lane.depth):
                 self._backends.leave_thread()
 
-    def has_missed_a_return(self) -> bool:
-        """Whether a thread has left a func that is still open here."""
-        lanes = list(self._lanes.items())
-        outermost = [(thread, lane, opened) for thread, lane in lanes for opened in lane.stack[:1]]
-        stacks = other_stacks() if outermost else {}
-        return any(
-            not self._funcs.is_running(opened.func, stacks.get(thread, ()))
-            and any(still is opened for still in lane.stack[:1])  # It may have left just now.
-            for thread, lane, opened in outermost
-        )
+    @property
+    def follows_threads(self) -> bool:
+        return self._backends.follows_threads()
+
+    def resume(self) -> None:
+        """This thread goes on with something that it began before the round."""
+        if self.busy_threads.pop(get_ident(), None) and self._active:
+            lane = self._lanes[get_ident()]
+            if lane.may_wait and not lane.depth:
+                lane.entered += 1
+                self._backends.enter_thread(is_midway=True)
 
     def lose_funcs(self, reason: str) -> None:
         """No func's time or count can be trusted in this round."""
@@ -383,8 +387,8 @@ class Recorder:
             funcs = [self._funcs.of_library(name, sys._getframe()) for name in func_ids]
         self.remarks.add_unobserved(kinds, reason, funcs or [None], is_certain)
 
-    def code_on_other_threads(self) -> Iterator[CodeType]:
-        return self._funcs.code_on_other_threads()
+    def letting_others_in(self) -> AbstractContextManager[None]:
+        return self.turn.letting_others_in()
 
     def fail(self, reason: str) -> None:
         if self._active:

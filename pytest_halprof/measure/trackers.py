@@ -5,15 +5,16 @@ import dis
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from types import CodeType, FrameType
+from itertools import chain
+from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
 from pytest_halprof.errors import HookError
 from pytest_halprof.measure.funcs import Func, Funcs
 from pytest_halprof.measure.thread_stacks import other_stacks
-from pytest_halprof.model.names import Kind
+from pytest_halprof.model.names import DIRECTIONS, Kind
 
 __tracebackhide__ = True
 
@@ -36,7 +37,14 @@ class Listener(Protocol):
 
     def leave(self, func: Func) -> None: ...
 
-    def has_missed_a_return(self) -> bool: ...
+    def resume(self) -> None:
+        """For any event on one of the `busy_threads`."""
+
+    @property
+    def busy_threads(self) -> Mapping[int, Sequence[CodeType]]: ...
+
+    @property
+    def follows_threads(self) -> bool: ...
 
     def lose_funcs(self, reason: str) -> None: ...
 
@@ -61,6 +69,7 @@ class ProfileTracker:
     def run(self, call: Callable[[], Any]) -> Any:
         tracked, classify = self._funcs.tracked, self._funcs.of
         enter, leave = self._listener.enter, self._listener.leave
+        busy_threads, resume = self._listener.busy_threads, self._listener.resume
         active, is_displaced = True, False
 
         def on_event(frame: FrameType, event: str, argument: object) -> None:
@@ -77,8 +86,13 @@ class ProfileTracker:
                 func = tracked.get(id(frame.f_code))
                 if func is not None and active:
                     leave(func)
-            elif argument is sys.setprofile:
+            elif type(argument) is BuiltinFunctionType and _starts_a_profiler(argument):
                 is_displaced = True
+
+        def on_workers_event(frame: FrameType, event: str, argument: object) -> None:
+            if busy_threads and active:
+                resume()
+            on_event(frame, event, argument)
 
         vars(on_event)["tracked"] = tracked
         previous, other_threads = sys.getprofile(), threading.getprofile()
@@ -86,15 +100,14 @@ class ProfileTracker:
         # Threads that are to have another profiler could not be given it back.
         reach = helper.replace_on_other_threads if helper and other_threads is None else None
         try:
-            if reach(None, on_event) if reach else len(python_threads()) > 1:
+            if reach(None, on_workers_event) if reach else len(python_threads()) > 1:
                 self._report_unreached()
-            threading.setprofile(on_event)
+            threading.setprofile(on_workers_event)
             (helper.set_profile if helper else sys.setprofile)(on_event)
             result = call()
             is_ours = helper.is_installed() if helper else sys.getprofile() is on_event
-            has_lost_funcs = is_displaced or not is_ours
-            sys.setprofile(None)
-            if has_lost_funcs or self._listener.has_missed_a_return():
+            if is_displaced or not is_ours or threading.getprofile() is not on_workers_event:
+                sys.setprofile(None)
                 self._listener.lose_funcs(_DISPLACED)
             return result
         finally:
@@ -102,7 +115,7 @@ class ProfileTracker:
             active = False
             threading.setprofile(other_threads)
             if reach:
-                reach(on_event, None)
+                reach(on_workers_event, None)
             restore()
 
     def close(self) -> None:
@@ -111,10 +124,20 @@ class ProfileTracker:
     def _report_unreached(self) -> None:
         """A plugin's own thread, as many have, runs no func."""
         self._listener.blind_spot(_UNREACHED)
-        modules = (f.f_globals.get("__name__") for stack in other_stacks().values() for f in stack)
-        has_pool = any(str(module).partition(".")[0] in _POOLS for module in modules)
-        if has_pool or any(self._funcs.code_on_other_threads()):
-            self._listener.unobserved(("func",), _UNREACHED, ())
+        frames = [frame for stack in other_stacks().values() for frame in stack]
+        packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames}
+        if packages.intersection(_POOLS) or any(map(self._funcs.is_users, frames)):
+            work: tuple[Kind, ...] = ("kernel", *DIRECTIONS)
+            kinds = work if self._listener.follows_threads else ()
+            self._listener.unobserved(("func", *kinds), _UNREACHED, ())
+
+
+def _starts_a_profiler(builtin: Any) -> bool:
+    """That of `sys`, pyinstrument or cProfile."""
+    name = builtin.__name__
+    if name == "enable":
+        return any(cls.__module__ == "_lsprof" for cls in type(builtin.__self__).__mro__)
+    return name in ("setprofile", "setstatprofile")
 
 
 class _Helper(NamedTuple):
@@ -135,11 +158,10 @@ def _helper() -> _Helper | None:
     except ImportError:
         return None
     prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
-    on_any_thread = ctypes.cast(ctypes.pythonapi._PyEval_SetProfile, ctypes.c_void_p).value or 0
     return _Helper(
         partial(prototype(("PyEval_SetProfile", ctypes.pythonapi)), address()),
         is_installed,
-        partial(replace_on_other_threads, on_any_thread),
+        replace_on_other_threads,
     )
 
 
@@ -174,6 +196,7 @@ if sys.version_info >= (3, 12):
             self._funcs, self._listener = funcs, listener
             self._tool: int | None = None
             self._instrumented: dict[int, CodeType] = {}
+            self._with_exits: set[int] = set()
             self._callbacks: dict[int, Callable[..., object]] = {
                 _EVENTS.PY_START: self._start,
                 _EVENTS.PY_RESUME: self._resume,
@@ -181,10 +204,14 @@ if sys.version_info >= (3, 12):
                 _EVENTS.PY_RETURN: self._stop,
                 _EVENTS.PY_YIELD: self._stop,
                 _EVENTS.PY_UNWIND: self._unwind,
+                _EVENTS.LINE: self._go_on,
+                _EVENTS.CALL: self._go_on,
             }
 
         def run(self, call: Callable[[], Any]) -> Any:
             tool = self._claim_tool() if self._tool is None else self._tool
+            for code in chain.from_iterable(list(self._listener.busy_threads.values())):
+                self._instrument(code, _EVENTS.LINE | _EVENTS.CALL)
             # Swapping callbacks, unlike changing events, does not deoptimize the user's code.
             try:
                 for event, callback in self._callbacks.items():
@@ -216,14 +243,22 @@ if sys.version_info >= (3, 12):
             sys.monitoring.set_events(tool, everywhere)
             return tool
 
+        def _instrument(self, code: CodeType, events: int) -> None:
+            if (tool := self._tool) is not None:
+                self._instrumented[id(code)] = code
+                events |= sys.monitoring.get_local_events(tool, code)
+                sys.monitoring.set_local_events(tool, code, events)
+
+        def _go_on(self, *event: object) -> None:
+            self._listener.resume()
+
         def _enter(self, code: CodeType, is_call: bool) -> object:
             func = self._funcs.tracked.get(id(code)) or self._funcs.of(sys._getframe(2))
             if func is None:
                 return sys.monitoring.DISABLE
-            if id(code) not in self._instrumented and self._tool is not None:
-                self._instrumented[id(code)] = code
-                exits = _EVENTS.PY_RETURN | _EVENTS.PY_YIELD
-                sys.monitoring.set_local_events(self._tool, code, exits)
+            if id(code) not in self._with_exits:
+                self._instrument(code, _EVENTS.PY_RETURN | _EVENTS.PY_YIELD)
+                self._with_exits.add(id(code))
             self._listener.enter(func, is_call)
             return None
 

@@ -3,13 +3,14 @@
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from multiprocessing.pool import ThreadPool
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from profiling import budget, copies, measure, slot
-from pytest_halprof.backends.torch import workers
 from torch_device import DEVICE
 
 DATA = torch.ones(4).to(DEVICE)
@@ -55,16 +56,31 @@ def test_so_is_a_bare_method_and_a_printed_tensor():
     assert [copy[2:] for copy in printed] == [copy[2:] for copy in copies(measure(repr, DATA))]
 
 
-def test_a_workers_training_step_has_the_kernels_that_it_has_on_the_tests_thread():
-    model = torch.nn.Linear(4, 2).to(DEVICE)
+def test_a_workers_backward_pass_is_billed_to_the_func_that_runs_it(hand_over):
+    weight = torch.ones(4, requires_grad=True)
 
     def step():
-        model.zero_grad()
-        model(DATA).sum().backward()
+        weight.grad = None
+        (weight.to(DEVICE) * DATA).sum().backward()
 
-    runs = measure(step), measure(on_a_new_thread, step)
-    here, there = (budget(profile, kernel="*", max_count=0).actual for profile in runs)
-    assert here == there > 2
+    runs = measure(step), measure(lambda: hand_over(step))
+    for kind in ("kernel", "to_host"):
+        here, there = (budget(p, **{kind: "*"}, within="step", max_count=0).actual for p in runs)
+        assert here == there > 0
+
+
+def test_a_lambda_that_the_tests_thread_runs_too_is_counted_on_both(hand_over):
+    jobs = [lambda: DATA.cpu()]
+    profile = measure(lambda: (jobs[0](), hand_over(jobs[0])))
+    assert budget(profile, to_host="*", max_count=0).actual == 2
+
+
+def test_a_thread_with_a_librarys_own_run_method_is_followed():
+    def pipeline():
+        (timer := threading.Timer(0, DATA.cpu)).start()
+        timer.join()
+
+    assert budget(measure(pipeline), to_host="*", max_count=0).actual == 1
 
 
 def test_a_worker_that_leaves_the_device_alone_takes_nothing_from_a_budget(hand_over):
@@ -84,39 +100,80 @@ def test_a_thread_that_outlives_the_call_is_left_as_it_was():
     assert state_after_an_op() == (0, False)
 
 
-@pytest.mark.parametrize("is_direct", [True, False])
-def test_a_thread_that_is_in_a_loop_already_is_counted_or_unobservable(is_direct):
-    jobs, answers = queue.SimpleQueue(), queue.SimpleQueue()
+def test_and_is_followed_in_the_next_measurement():
+    with ThreadPoolExecutor(1) as pool:
+        measure(lambda: pool.submit(download).result(), rounds=1, warmup=0)
+        upload = partial(torch.tensor, [1.0], device=DEVICE)
+        profile = measure(lambda: pool.submit(lambda: (DATA.sin(), upload())).result(), warmup=0)
+        assert pool.submit(state_after_an_op).result() == (0, False)
+    assert profile.totals[0].min_count == 1
 
-    def copy_here():
-        while jobs.get():
-            answers.put(DATA.cpu())
 
-    def copy_in_a_func():
+@pytest.mark.parametrize("make_queue", [queue.Queue, queue.SimpleQueue])
+@pytest.mark.parametrize("device", [DEVICE, "cpu"], ids=["device", "host"])
+def test_a_thread_that_is_in_a_loop_already_is_followed(make_queue, device):
+    jobs, answers, data = make_queue(), make_queue(), DATA.to(device)
+
+    def serve():
         while jobs.get():
-            answers.put(download())
+            if data is DATA:
+                download()
+            answers.put(int(data.sum()))
+        answers.put(state_after_an_op())
 
     def pipeline():
         DATA.sin()
         jobs.put(True)
         answers.get()
 
-    (thread := threading.Thread(target=copy_here if is_direct else copy_in_a_func)).start()
+    (thread := threading.Thread(target=serve)).start()
     try:
-        result = budget(measure(pipeline), to_host="*", max_count=0)
+        profile = measure(pipeline)
     finally:
         jobs.put(False)
         thread.join()
-    assert result.outcome == ("unobservable" if is_direct else "exceeded")
-    assert ("copy_here" in str(result.reason)) == is_direct
+    assert (profile.totals[1].min_count, profile.unobserved) == (2 * (data is DATA), ())
+    assert answers.get() == (0, False)
 
 
-def test_a_custom_op_that_waits_for_a_worker_does_not_hang(monkeypatch):
-    monkeypatch.setattr(workers, "_PATIENCE_S", 0.05)
+def test_one_that_is_inside_a_mode_of_its_own_is_unobservable():
+    jobs, answers = queue.Queue(), queue.Queue()
 
-    @torch.library.custom_op("tests::by_a_worker", mutates_args=())
-    def by_a_worker(tensor: torch.Tensor) -> torch.Tensor:
-        on_a_new_thread(download)
-        return tensor.clone()
+    def serve():
+        with FlopCounterMode(display=False):
+            while jobs.get():
+                answers.put(DATA.cpu())
 
-    assert budget(measure(by_a_worker, DATA), to_host="*", max_count=0).outcome == "unobservable"
+    (thread := threading.Thread(target=serve)).start()
+    try:
+        profile = measure(lambda: (DATA.sin(), jobs.put(True), answers.get()))
+    finally:
+        jobs.put(False)
+        thread.join()
+    assert "inside a PyTorch dispatch mode" in budget(profile, to_host="*", max_count=0).reason
+
+
+@torch.library.custom_op("tests::meet", mutates_args=())
+def meet(tensor: torch.Tensor) -> torch.Tensor:
+    MEETING.wait()
+    MEETING.wait()
+    return tensor.clone()
+
+
+MEETING = threading.Barrier(2, timeout=60)
+
+
+@pytest.mark.parametrize("is_on_the_worker", [True, False])
+def test_a_custom_op_may_wait_for_another_threads_ops(is_on_the_worker):
+    def download_meanwhile():
+        MEETING.wait()
+        download()
+        MEETING.wait()
+
+    def pipeline():
+        here, there = (download_meanwhile, partial(meet, DATA))[:: 1 if is_on_the_worker else -1]
+        (thread := threading.Thread(target=there)).start()
+        here()
+        thread.join()
+
+    assert budget(measure(pipeline), to_host="*", max_count=0).actual == 1

@@ -25,10 +25,6 @@ class Accelerator:
         kind = accelerator and str(accelerator.type)
         return None if kind == "cuda" and not _has_cuda_device() else kind
 
-    @property
-    def is_used(self) -> bool:
-        return bool(self._used)
-
     def use(self, device: Any) -> Device:
         if device not in self._used:
             self._used[device] = describe(device)

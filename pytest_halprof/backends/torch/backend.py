@@ -16,13 +16,19 @@ from pytest_halprof.backends.protocol import (
     Variables,
     start_when_idle,
 )
+from pytest_halprof.backends.torch import workers
 from pytest_halprof.backends.torch.accelerator import Accelerator
-from pytest_halprof.backends.torch.mode import Mode, hide_from_compiler, uploading_by_op
+from pytest_halprof.backends.torch.mode import (
+    MODE,
+    has_any_mode,
+    hide_from_compiler,
+    uploading_by_op,
+)
 from pytest_halprof.backends.torch.ops import Op, describe_op
 from pytest_halprof.backends.torch.probe import TorchProbe
 from pytest_halprof.backends.torch.stages import Stages
 from pytest_halprof.backends.torch.tensors import is_dense, tensors_in
-from pytest_halprof.backends.torch.workers import Workers
+from pytest_halprof.model.names import DIRECTIONS
 
 __tracebackhide__ = True
 
@@ -31,6 +37,10 @@ _TRACERS = (
     ("torch.jit._trace", "trace"),
     ("torch.jit._trace", "trace_module"),
     ("torch.fx.experimental.proxy_tensor", "_MakefxTracer.trace"),
+)
+_IN_ANOTHER_MODE = (
+    "Another thread was inside a PyTorch dispatch mode as the call began, so its ops and copies "
+    "are not counted."
 )
 _GRAPHS = {
     "torch.accelerator.graphs": "Graph",
@@ -45,14 +55,13 @@ class TorchBackend(Backend):
         self._accelerator = Accelerator(sink)
         self._kind = self._accelerator.kind
         self._stages = Stages(sink, self._use_devices_of)
-        self._mode = Mode(self._run)
-        self._workers = Workers(sink, self._mode)
         self._tracking = ExitStack()
         self._thread: int | None = None
         """The measuring one, during a tracked call."""
 
     def attach(self) -> None:
         hide_from_compiler(self._sink.tracker_codes)
+        MODE.when_idle = workers.leave_after_this_op
         self._stages.watch()
         self._sink.watch("torch._tensor_str", "_str_intern", self._printing)
         self._sink.watch(*_NEW_ACCELERATOR, self._new_accelerator)
@@ -68,19 +77,23 @@ class TorchBackend(Backend):
     def set_tracking(self, is_tracking: bool) -> None:
         self._tracking.close()
         self._thread = get_ident() if is_tracking else None
+        MODE.handler = self._run if is_tracking else None
         self._stages.begin_round()
         self._see_ops()
-        if is_tracking and self._kind:
-            self._workers.find_loops()
-        elif self._accelerator.is_used:
-            self._workers.report_loops()
 
-    def enter_thread(self) -> None:
-        if self._kind and self._thread is not None:
-            self._workers.enter()
+    def follows_threads(self) -> bool:
+        return bool(self._kind)
+
+    def enter_thread(self, is_midway: bool) -> None:
+        if not self._kind or self._thread is None or workers.has_mode():
+            return
+        if is_midway and has_any_mode():  # Leaving that one would take ours off in its place.
+            self._sink.unobserved(("kernel", *DIRECTIONS), _IN_ANOTHER_MODE, ())
+        else:
+            workers.enter()
 
     def leave_thread(self) -> None:
-        self._workers.leave()
+        workers.leave()
 
     def drain(self) -> None:
         self._accelerator.drain()
@@ -96,11 +109,11 @@ class TorchBackend(Backend):
         """Without an accelerator there is nothing to learn from them, so they are not slowed."""
         self._kind = self._accelerator.kind
         if self._is_unseen():
-            self._tracking.enter_context(self._mode.active())
+            self._tracking.enter_context(MODE.active())
 
     def _is_unseen(self) -> bool:
-        is_followed = get_ident() == self._thread or self._workers.has_mode
-        return bool(self._kind) and is_followed and not self._mode.is_active()
+        is_followed = get_ident() == self._thread or workers.has_mode()
+        return bool(self._kind) and is_followed and not MODE.is_active()
 
     @contextmanager
     def _new_accelerator(self, variables: Variables) -> Iterator[None]:
@@ -110,22 +123,19 @@ class TorchBackend(Backend):
             self._see_ops()
 
     def _run(self, real: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if get_ident() != self._thread:
-            if self._thread is None:
-                self._workers.leave_after_this_op()
-                return real(*args, **kwargs)
-            if not self._workers.can_take_turn():
-                return real(*args, **kwargs)
         with self._sink.turn:
             op = describe_op(real, self._kind)
             tensors = tensors_in((*args, *kwargs.values()))
             in_parts = op.is_composite and all(map(is_dense, tensors))
             if not in_parts and (devices := self._devices(tensors, kwargs.get("device"))):
-                if not op.is_custom:
-                    return self._on_device(op, real, args, kwargs, devices)
-                with self._workers.custom_op():
-                    return self._on_device(op, real, args, kwargs, devices)
-        return self._mode.in_parts(real, args, kwargs) if in_parts else real(*args, **kwargs)
+                run = partial(self._run_custom, real) if op.is_custom else real
+                return self._on_device(op, run, args, kwargs, devices)
+        return MODE.in_parts(real, args, kwargs) if in_parts else real(*args, **kwargs)
+
+    def _run_custom(self, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """It may wait for another thread that runs ops."""
+        with self._sink.letting_others_in():
+            return real(*args, **kwargs)
 
     def _on_device(
         self, op: Op, real: Any, args: Sequence[Any], kwargs: dict[str, Any], devices: list[Any]
@@ -183,7 +193,7 @@ class TorchBackend(Backend):
 
     def _printing(self, variables: Variables) -> AbstractContextManager[None]:
         """PyTorch switches off every mode for this, and then reads one element after another."""
-        return self._mode.active() if self._is_unseen() else nullcontext()
+        return MODE.active() if self._is_unseen() else nullcontext()
 
     @contextmanager
     def _capture(self, variables: Variables) -> Iterator[None]:

@@ -26,9 +26,10 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, handler: Handler) -> None:
-        super().__init__()
-        self._handler = handler
+    handler: Handler | None = None
+    """Set during a tracked call."""
+    when_idle: Callable[[], None] | None = None
+    """Called for an op at any other time."""
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -47,6 +48,10 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         # PyTorch has switched these off, and a kernel that makes a lazy conjugate needs them.
         _C._dispatch_tls_set_dispatch_key_excluded(_KEY.Conjugate, False)
         _C._dispatch_tls_set_dispatch_key_excluded(_KEY.Negative, False)
+        if (handler := self.handler) is None:
+            if self.when_idle is not None:
+                self.when_idle()
+            return op(*args, **kwargs)
         has_modes_below = _C._len_torch_dispatch_stack() > 0
         if has_modes_below and any(map(_C._get_dispatch_mode, _TRACING_MODES)):
             return op(*args, **kwargs)
@@ -55,7 +60,7 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
             if not has_modes_below and isinstance(op, torch._ops.OpOverload):
                 return NotImplemented
             return op(*args, **kwargs)
-        return self._handler(op, args, kwargs)
+        return handler(op, args, kwargs)
 
     def in_parts(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs a composite op as PyTorch would, and handles each of its parts."""
@@ -99,6 +104,13 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
             above.append(_C._pop_torch_dispatch_stack(None))
         for mode in reversed(above[:-1]):
             _C._push_on_torch_dispatch_stack(mode)
+
+
+MODE = Mode()
+
+
+def has_any_mode() -> bool:
+    return bool(_C._len_torch_dispatch_stack())
 
 
 @contextmanager

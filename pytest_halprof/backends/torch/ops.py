@@ -29,7 +29,9 @@ class Op(NamedTuple):
 @cache
 def describe_op(op: Any, device_kind: str) -> Op:
     if not isinstance(op, torch._ops.OpOverload):  # Such as cond.
-        return Op(op.name(), crossings=read_predicate if op.name() == "cond" else None)
+        return Op(
+            op.name(), crossings=read_predicate if op.name() == "cond" else None, is_custom=True
+        )
     namespace, _, name = op._schema.name.partition("::")
     is_free = op.is_view or torch.Tag.inplace_view in op.tags or name in _NO_WORK
     keys = "CPU", torch._C._dispatch_key_for_device(device_kind)

@@ -71,11 +71,12 @@ class Stages:
             stack.enter_context(self._func(func_id("torch", "backward"), False))
             # Compiled autograd would trace our hooks.
             compiler = sys.modules.get("torch._dynamo.compiled_autograd")
-            if self._is_measuring() and not getattr(compiler, "compiled_autograd_enabled", False):
+            if not getattr(compiler, "compiled_autograd_enabled", False):
                 # The nodes then run on this thread, under its funcs, and in the same order.
                 stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-                nodes = BackwardPass(self._sink, self._func)
-                stack.enter_context(nodes.following(variables()["t_outputs"], self._forward))
+                if self._is_measuring():
+                    nodes = BackwardPass(self._sink, self._func)
+                    stack.enter_context(nodes.following(variables()["t_outputs"], self._forward))
             yield
 
     @contextmanager
