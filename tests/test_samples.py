@@ -7,7 +7,6 @@ from importlib.util import find_spec
 
 import pytest
 
-from projects import passes
 from pytest_halprof.gate.store import Store
 
 
@@ -100,9 +99,3 @@ def test_nor_the_log_of_a_driver_that_another_replaces(pytestconfig, tmp_path, h
     variables = f"VENV={tmp_path}", "PYTHON=true", "install=true"
     status, output = make(pytestconfig, tmp_path, *variables, f"{tmp_path}/has-device")
     assert (status != 0, "unknown target CPU" in output) == (not has_another_driver,) * 2
-
-
-def test_what_the_compiler_says_of_our_own_kernel_is_not_the_tests(project, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(project.root / "cache"))
-    project.pipeline(before="import os; os.environ['PYOPENCL_BUILD_OPTIONS'] = '-DA=1 -DA=2'")
-    assert "Compiler" not in passes(project.spawn("--halprof"))

@@ -1,6 +1,5 @@
 """Runs the reference work in the user's context, on a queue of its own."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -28,9 +27,7 @@ class OpenCLProbe:
         self._host = numpy.ones(COPY_BYTES // 4, numpy.float32)
         sizes = COPY_BYTES, KERNEL_BYTES
         self._buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, size) for size in sizes]
-        # What the compiler says of our kernel is not the test's warning, nor its error.
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            self._kernel = cl.Kernel(_program(context, device), "halprof_reference")
+        self._kernel = cl.Kernel(_program(context, device), "halprof_reference")
         for index, buffer in enumerate(self._buffers):
             self._kernel.set_arg(index, buffer)
 
