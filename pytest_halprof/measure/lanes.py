@@ -48,6 +48,7 @@ class Lane:
         "stack",
         "stopped_at",
         "unbilled",
+        "was_busy",
         "watching",
     )
 
@@ -58,6 +59,8 @@ class Lane:
         self.depth = self.stopped_at = self.opaque = 0
         self.entered = 0
         """How many funcs, jobs and watched functions a worker thread is in."""
+        self.was_busy = False
+        """Whether it is in something that it began before the round, and whose end is not seen."""
         self.watching: list[ExitStack] = []
         # A thread that Python did not start may be the driver's, in a callback. Waiting for the
         # device there would deadlock.

@@ -305,7 +305,7 @@ class Measurement:
         if uncounted := [slot.name for slot in slots if slot.kind == "func" and slot.count is None]:
             yield (
                 f"Only device time is known for {', '.join(uncounted)}, on a thread that was "
-                "already running. Python 3.12 and later see more of such threads."
+                "already running as the call began."
             )
         if self._recorder.pools and self._wall.nanoseconds and not self._recorder.devices:
             synced, wall = median(self._recorder.synced_ns), median(self._wall.nanoseconds)

@@ -211,7 +211,7 @@ class Recorder:
             lane.unbilled += self.clock() - before
         if lane.entered:
             lane.entered -= 1
-            if not (lane.entered or lane.depth):
+            if not (lane.entered or lane.depth or lane.was_busy):
                 self._backends.leave_thread()
 
     @property
@@ -223,7 +223,7 @@ class Recorder:
         if self.busy_threads.pop(get_ident(), None) and self._active:
             lane = self._lanes[get_ident()]
             if lane.may_wait and not lane.depth:
-                lane.entered += 1
+                lane.was_busy = True
                 self._backends.enter_thread(is_midway=True)
 
     def lose_funcs(self, reason: str) -> None:

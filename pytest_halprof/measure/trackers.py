@@ -11,6 +11,7 @@ from itertools import chain
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
+from pytest_halprof.backends.next_event import make_attempt
 from pytest_halprof.errors import HookError
 from pytest_halprof.measure.funcs import Func, Funcs
 from pytest_halprof.measure.thread_stacks import other_stacks
@@ -86,7 +87,7 @@ class ProfileTracker:
                 func = tracked.get(id(frame.f_code))
                 if func is not None and active:
                     leave(func)
-            elif type(argument) is BuiltinFunctionType and _starts_a_profiler(argument):
+            elif type(argument) is BuiltinFunctionType and _starts_a_profiler(frame, argument):
                 is_displaced = True
 
         def on_workers_event(frame: FrameType, event: str, argument: object) -> None:
@@ -100,6 +101,8 @@ class ProfileTracker:
         # Threads that are to have another profiler could not be given it back.
         reach = helper.replace_on_other_threads if helper and other_threads is None else None
         try:
+            if reach:
+                reach(make_attempt, None)
             if reach(None, on_workers_event) if reach else len(python_threads()) > 1:
                 self._report_unreached()
             threading.setprofile(on_workers_event)
@@ -132,12 +135,13 @@ class ProfileTracker:
             self._listener.unobserved(("func", *kinds), _UNREACHED, ())
 
 
-def _starts_a_profiler(builtin: Any) -> bool:
-    """That of `sys`, pyinstrument or cProfile."""
+def _starts_a_profiler(caller: FrameType, builtin: Any) -> bool:
+    """That of `sys`, pyinstrument or cProfile. A thread that is just starting sets our own."""
     name = builtin.__name__
     if name == "enable":
         return any(cls.__module__ == "_lsprof" for cls in type(builtin.__self__).__mro__)
-    return name in ("setprofile", "setstatprofile")
+    is_setter = name in ("setprofile", "setstatprofile")
+    return is_setter and caller.f_code.co_name not in ("_bootstrap_inner", "try_at_each_event")
 
 
 class _Helper(NamedTuple):

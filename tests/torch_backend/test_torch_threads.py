@@ -177,3 +177,34 @@ def test_a_custom_op_may_wait_for_another_threads_ops(is_on_the_worker):
         thread.join()
 
     assert budget(measure(pipeline), to_host="*", max_count=0).actual == 1
+
+
+REQUESTS, REPLIES = queue.Queue(), queue.Queue()
+
+
+@torch.library.custom_op("tests::next_request", mutates_args=())
+def next_request(tensor: torch.Tensor) -> torch.Tensor:
+    REPLIES.put(None)
+    return torch.tensor(REQUESTS.get())
+
+
+def test_a_thread_that_is_in_an_op_as_each_call_begins_is_followed():
+    def wait():
+        return next_request(torch.ones(1))
+
+    def serve():
+        while wait():
+            DATA.cpu()
+
+    def ask():
+        REQUESTS.put(True)
+        REPLIES.get()
+
+    (thread := threading.Thread(target=serve)).start()
+    REPLIES.get()
+    try:
+        profile = measure(ask, setup=ask)
+    finally:
+        REQUESTS.put(False)
+        thread.join()
+    assert (profile.totals[1].min_count, profile.unobserved) == (1, ())

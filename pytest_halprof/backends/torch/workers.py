@@ -1,9 +1,9 @@
 """Puts the dispatch mode on worker threads. Only a thread itself can enter or leave a mode."""
 
-import sys
 import threading
 from collections.abc import Callable
 
+from pytest_halprof.backends.next_event import try_at_each_event
 from pytest_halprof.backends.torch.mode import MODE
 
 __tracebackhide__ = True
@@ -46,12 +46,12 @@ def leave() -> None:
 
 def leave_after_this_op() -> None:
     """For a thread that has outlived the call. PyTorch puts the mode back as each op ends."""
+    if has_mode():
+        try_at_each_event(_leave_if_it_is_back)
 
-    def leave_once_it_is_back(*_: object) -> None:
-        if MODE.is_active():
-            sys.setprofile(None)
-            if MODE.handler is None:  # Or the next tracked call has begun, and relies on it.
-                leave()
 
-    if has_mode() and sys.getprofile() is None:
-        sys.setprofile(leave_once_it_is_back)
+def _leave_if_it_is_back() -> bool:
+    is_back = MODE.is_active()
+    if is_back and MODE.handler is None:  # Or the next tracked call has begun, and relies on it.
+        leave()
+    return is_back
