@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -119,3 +120,16 @@ def copy_cost(monkeypatch):
 
     monkeypatch.setattr(cl._cl, "_enqueue_read_buffer", read)
     return cost
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    """The toy device library, with its back end."""
+    from pytest_halprof.backends import registry
+
+    monkeypatch.syspath_prepend(Path(__file__).parent / "toy_backend")
+    backend = importlib.import_module("halprof_toy")
+    monkeypatch.setitem(sys.modules, "pytest_halprof.backends.toy.adapter", backend)
+    for module in (hooked, measurement, registry):
+        monkeypatch.setattr(module, "BACKENDS", (*module.BACKENDS, backend.SPEC))
+    return backend.toygpu
