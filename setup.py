@@ -5,8 +5,8 @@ from setuptools import Extension, setup
 HELPERS = (
     "backends/cupy/_trampolines",
     "backends/halide/_event_log",
-    "measure/_profile_filter",
-    "measure/_relaunch",
+    "profiler/tracing/_profile_filter",
+    "profiler/_relaunch",
 )
 
 setup(

@@ -10,9 +10,9 @@ import pytest_halprof.preload  # noqa: F401
 import cupy as cp
 from cupyx.profiler import benchmark
 
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 
 LAUNCHES = 500
 ROUNDS = 20

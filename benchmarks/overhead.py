@@ -13,9 +13,9 @@ import pyopencl as cl
 from suite.pipelines import PIPELINES, SHORT_PIPELINES
 from table import Row
 
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 
 PAIRS = 30
 ROUNDS = 5

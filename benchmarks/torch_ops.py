@@ -12,9 +12,9 @@ from statistics import median
 import torch
 from tabulate import tabulate
 
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 from torch_device import DEVICE, ON_GPU

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_halprof.errors import HalprofError
-    from pytest_halprof.integration.fixture import Halprof
     from pytest_halprof.model.results import Profile, Slot
+    from pytest_halprof.pytest_run.fixture import Halprof
 
 __all__ = ["Halprof", "HalprofError", "Profile", "Slot"]
 
 # Every pytest run imports this package, so nothing is loaded until it is asked for.
 _HOMES = {
-    "Halprof": "integration.fixture",
+    "Halprof": "pytest_run.fixture",
     "HalprofError": "errors",
     "Profile": "model.results",
     "Slot": "model.results",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_halprof.integration.fixture import Halprof
+    from pytest_halprof.pytest_run.fixture import Halprof
 
 _FIXTURE: pytest.StashKey[Halprof] = pytest.StashKey()
 _VALUES = {
@@ -77,7 +77,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     config.addinivalue_line("markers", "halprof_budget(...): the same as halprof.budget(...)")
     if _is_profiling(config):
-        from pytest_halprof.integration.start import start_run
+        from pytest_halprof.pytest_run.start import start_run
 
         start_run(config)
 
@@ -107,7 +107,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> None:
 @pytest.fixture
 def halprof(request: pytest.FixtureRequest) -> Halprof:
     """Profiles a callable under --halprof; otherwise just calls it."""
-    from pytest_halprof.integration.fixture import create_fixture
+    from pytest_halprof.pytest_run.fixture import create_fixture
 
     fixture = request.node.stash[_FIXTURE] = create_fixture(request.node)
     return fixture

@@ -13,9 +13,9 @@ import pytest_halprof
 from profiling import CLOCK, MACHINE, spend
 from projects import Project
 from pytest_halprof.cli.main import main
-from pytest_halprof.gate import stopping
-from pytest_halprof.integration import profiler
-from pytest_halprof.measure import hooked, lanes, machine, measurement, yardstick
+from pytest_halprof.profiler import active_backends, machine, thread_state
+from pytest_halprof.pytest_run import item_profiler
+from pytest_halprof.runner import calibration, measurement, stopping
 
 collect_ignore = [] if sys.platform == "linux" else ["cupy_backend"]
 HAS_HALIDE = find_spec("halide") and (sys.platform, platform.machine()) == ("linux", "x86_64")
@@ -90,10 +90,12 @@ def project(pytester):
 def scripted_machine(monkeypatch):
     """A machine that is idle, has no page faults, and is as fast as the test says."""
     MACHINE.__init__()
-    monkeypatch.setattr(hooked.HookedBackends, "probes", lambda _, used: [MACHINE] * len(used))
-    monkeypatch.setattr(yardstick, "host_loop", MACHINE.host_loop)
+    monkeypatch.setattr(
+        active_backends.HookedBackends, "probes", lambda _, used: [MACHINE] * len(used)
+    )
+    monkeypatch.setattr(calibration, "host_loop", MACHINE.host_loop)
     monkeypatch.setattr(machine.LoadMeter, "share", lambda _: 0.0)
-    for module in (lanes, measurement):
+    for module in (thread_state, measurement):
         monkeypatch.setattr(module, "page_faults", lambda: MACHINE.faults)
     return MACHINE
 
@@ -101,7 +103,9 @@ def scripted_machine(monkeypatch):
 @pytest.fixture
 def scripted(project, scripted_machine, monkeypatch):
     """A user's project in which time passes only through `spend`."""
-    monkeypatch.setattr(profiler, "Measurement", partial(profiler.Measurement, clock=CLOCK))
+    monkeypatch.setattr(
+        item_profiler, "Measurement", partial(item_profiler.Measurement, clock=CLOCK)
+    )
     # A call that takes no scripted time would run up to this limit.
     monkeypatch.setattr(stopping, "_MOST_ROUNDS", 200)
     return project
@@ -130,6 +134,6 @@ def toy(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent / "toy_backend")
     backend = importlib.import_module("halprof_toy")
     monkeypatch.setitem(sys.modules, "pytest_halprof.backends.toy.adapter", backend)
-    for module in (hooked, measurement, registry):
+    for module in (active_backends, measurement, registry):
         monkeypatch.setattr(module, "BACKENDS", (*module.BACKENDS, backend.SPEC))
     return backend.toygpu

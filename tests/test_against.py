@@ -15,9 +15,10 @@ import pytest
 CONFTEST = """
 from functools import partial
 from profiling import CLOCK
-from pytest_halprof.integration import profiler
-real = profiler.Measurement
-profiler.Measurement = lambda *a, **k: real(*a, **k | {"clock": CLOCK, "with_reference": False})
+from pytest_halprof.pytest_run import item_profiler
+real = item_profiler.Measurement
+scripted = {"clock": CLOCK, "with_reference": False}
+item_profiler.Measurement = lambda *a, **k: real(*a, **k | scripted)
 """
 CODE = "from profiling import spend\ndef stage(): spend({})\n"
 TEST = "from product import stage\ndef test_it(halprof):\n    halprof(stage)\n"

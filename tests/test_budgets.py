@@ -7,7 +7,7 @@ import pytest
 from profiling import budget, measure, spend
 from projects import failure
 from pytest_halprof import HalprofError
-from pytest_halprof.gate.limits import parse_budget
+from pytest_halprof.checks.budget_keywords import parse_budget
 
 
 def fetch(data):

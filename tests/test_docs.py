@@ -7,8 +7,8 @@ import pytest
 
 from projects import passes
 from pytest_halprof import Profile, Slot
-from pytest_halprof.gate.store import read_baseline
 from pytest_halprof.model import checks
+from pytest_halprof.storage.store import read_baseline
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from projects import failure
 from pytest_halprof import HalprofError
 from pytest_halprof.cli.main import main
-from pytest_halprof.gate.json_output import to_json
-from pytest_halprof.gate.results_file import read_results
-from pytest_halprof.gate.store import Store, read_baseline
 from pytest_halprof.model.baseline import Entry, MachineTimes, StoredCopy, StoredTime
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
+from pytest_halprof.storage.json_output import to_json
+from pytest_halprof.storage.results_file import read_results
+from pytest_halprof.storage.store import Store, read_baseline
 
 DATA = Path(__file__).parent / "data"
 BASELINE, RESULTS = DATA / "baseline-format-1.json", DATA / "results-format-1.json"

@@ -313,7 +313,7 @@ def test_functions_that_share_a_name_have_a_slot_each_in_the_order_of_the_source
 def test_a_look_at_other_threads_survives_a_garbage_collection():
     script = """if True:
         import gc, threading
-        from pytest_halprof.measure.thread_stacks import other_stacks
+        from pytest_halprof.profiler.tracing.thread_stacks import other_stacks
         for threshold in range(1, 30):
             for _ in range(8):
                 threading.Thread(target=threading.Event().wait, daemon=True).start()

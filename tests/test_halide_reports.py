@@ -16,7 +16,7 @@ from pytest_halprof.backends.halide.report import (
     without_reports,
 )
 from pytest_halprof.cli.main import main
-from pytest_halprof.measure.halide_reports import profile_of
+from pytest_halprof.runner.halide_reports import profile_of
 
 DATA = Path(__file__).parent / "data/halide"
 TEXTS = {path.name: path.read_text("utf-8") for path in sorted(DATA.glob("[12][19]-*.txt"))}

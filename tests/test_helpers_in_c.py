@@ -10,14 +10,15 @@ import pyopencl as cl
 import pytest
 
 from profiling import budget, funcs, measure, paths, slot, spend
-from pytest_halprof.measure import recorder, trackers
+from pytest_halprof.profiler import recorder
+from pytest_halprof.profiler.tracing import trackers
 
 
 @pytest.fixture(params=[True, False], ids=["compiled", "not compiled"])
 def is_compiled(request, monkeypatch):
     if not request.param:
-        for name in ("_relaunch", "_profile_filter"):
-            monkeypatch.setitem(sys.modules, f"pytest_halprof.measure.{name}", None)
+        for name in ("_relaunch", "tracing._profile_filter"):
+            monkeypatch.setitem(sys.modules, f"pytest_halprof.profiler.{name}", None)
     trackers._helper.cache_clear()
     yield request.param
     trackers._helper.cache_clear()
@@ -140,7 +141,7 @@ def test_another_profiler_is_noticed_though_it_puts_ours_back(is_compiled):
 def test_reaching_other_threads_runs_no_audit_hook_during_which_one_could_end():
     script = """if True:
         import sys, threading
-        from pytest_halprof.measure._profile_filter import replace_on_other_threads
+        from pytest_halprof.profiler.tracing._profile_filter import replace_on_other_threads
         threading.Thread(target=threading.Event().wait, daemon=True).start()
         events = []
         sys.addaudithook(lambda event, _: events.append(event))

@@ -9,7 +9,7 @@ import pytest
 
 from profiling import measure
 from pytest_halprof import HalprofError
-from pytest_halprof.measure.naming import ExplicitNames
+from pytest_halprof.profiler.naming.buffers import ExplicitNames
 
 WEIGHTS = np.ones(4)
 

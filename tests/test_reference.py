@@ -13,7 +13,7 @@ import pytest
 
 from profiling import copies, measure
 from pytest_halprof.backends.opencl import probe
-from pytest_halprof.measure.machine import LoadMeter
+from pytest_halprof.profiler.machine import LoadMeter
 
 
 def round_trip(queue, numbers):

@@ -10,9 +10,9 @@ import pyopencl.array as cl_array
 import pytest
 
 from profiling import CLOCK, NOWHERE, copies, measure, slot, spend
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 
 
 def run(workload, plan):

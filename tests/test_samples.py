@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from pytest_halprof.gate.store import Store
+from pytest_halprof.storage.store import Store
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 
 from pytest_halprof.backends.halide.names import BOOKKEEPING, Names
 from pytest_halprof.backends.halide.timeline import Event, What, spans
-from pytest_halprof.gate.rounds import Rounds
-from pytest_halprof.gate.statistics import Rule, judge_times
-from pytest_halprof.measure.call_tree import Branch
-from pytest_halprof.measure.sampling import Pools
+from pytest_halprof.checks.timing.rounds import Rounds
+from pytest_halprof.checks.timing.statistics import Rule, judge_times
+from pytest_halprof.profiler.call_tree import Branch
+from pytest_halprof.profiler.sampling import Pools
 
 ROWS = (*BOOKKEEPING, "A", "B", "C", "B (copy to host)")
 OVERHEAD, IDLE, MALLOC, _, A, B, C, COPY = range(len(ROWS))

@@ -4,8 +4,8 @@ from statistics import median
 import pytest
 from scipy.stats import binom
 
-from pytest_halprof.gate.rounds import Rounds, thin
-from pytest_halprof.gate.statistics import Rule, judge_times, median_interval
+from pytest_halprof.checks.timing.rounds import Rounds, thin
+from pytest_halprof.checks.timing.statistics import Rule, judge_times, median_interval
 
 KERNEL = {"kernel": 1}
 

@@ -8,8 +8,8 @@ import pytest
 
 from profiling import CLOCK, MACHINE, spend
 from projects import failure, passes
-from pytest_halprof.gate import stopping
-from pytest_halprof.measure import machine
+from pytest_halprof.profiler import machine
+from pytest_halprof.runner import stopping
 
 MOST_ROUNDS = stopping._MOST_ROUNDS
 STAGES = """

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from projects import failure, passes
 from pytest_halprof import HalprofError
-from pytest_halprof.gate.store import Store
 from pytest_halprof.model.baseline import Entry
+from pytest_halprof.storage.store import Store
 
 
 @pytest.fixture
@@ -164,7 +164,7 @@ def test_odd_parameter_ids_and_labels(scripted):
 def test_xdist_workers_leave_the_writing_to_the_controller(project):
     source = """
         import os, pytest
-        from pytest_halprof.gate import store
+        from pytest_halprof.storage import store
         if "PYTEST_XDIST_WORKER" in os.environ:
             store.write_files = None
         @pytest.mark.xdist_group("g")
@@ -217,7 +217,7 @@ def test_a_failed_write_fails_the_run(scripted, monkeypatch):
 CHILD = """
 import os, signal, sys
 from pathlib import Path
-from pytest_halprof.gate.store import Store
+from pytest_halprof.storage.store import Store
 from pytest_halprof.model.baseline import Entry
 folder, name, count, victim = sys.argv[1:]
 if victim:

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from pytest_halprof.measure.machine import machine_name, model_from_cpuinfo, model_name
-from pytest_halprof.measure.user_code import UserCode
+from pytest_halprof.profiler.machine import machine_name, model_from_cpuinfo, model_name
+from pytest_halprof.profiler.tracing.user_code import UserCode
 
 
 @pytest.mark.parametrize(

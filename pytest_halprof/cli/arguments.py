@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pytest_halprof.cli.installation import own_version
+from pytest_halprof.installation import own_version
 
 _REPORTS = {
     "markdown": "write a report for a pull request",

@@ -6,18 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_halprof.checks.accept import as_baseline, is_copies_only
+from pytest_halprof.checks.compare import compare, tolerance_for, without_verdicts
+from pytest_halprof.checks.policy import Policy, parse_fail_on
 from pytest_halprof.cli.saved_runs import read_run
-from pytest_halprof.cli.view import View
 from pytest_halprof.errors import UsageError
-from pytest_halprof.gate.accept import as_baseline, is_copies_only
-from pytest_halprof.gate.compare import compare, tolerance_for, without_verdicts
-from pytest_halprof.gate.policy import Policy, parse_fail_on
-from pytest_halprof.gate.store import Store
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.names import split_test_id
-from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results, lost_tests
-from pytest_halprof.reports.failure import explain
-from pytest_halprof.text import printable
+from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
+from pytest_halprof.reports.view import View
+from pytest_halprof.storage.store import Store
 from pytest_halprof.units import parse_tolerance
 
 
@@ -44,7 +42,7 @@ def compare_files(
         if not run.finished
     ]
     judged = replace(results, tests=tuple(profiles))
-    text, status = report(judged, policy, remarks + unfinished, view)
+    text, status = view.conclude(judged, policy, remarks + unfinished)
     return text, status or 2 * bool(unfinished)
 
 
@@ -55,24 +53,6 @@ def _judged(
     tolerance = tolerance_for(profile, tolerance)
     compared = compare(without_verdicts(profile), entries, tolerance, not policy.copies_only)
     return policy.decide(compared)
-
-
-def report(results: Results, policy: Policy, remarks: list[str], view: View) -> tuple[str, int]:
-    """The tables and then the causes of failure, and the exit status."""
-    results = replace(results, switched_off=policy.switched_off)
-    tables = "\n".join((view.present(results), *map(printable, remarks)))
-    causes = [(p.id, explain(p) or "The test failed.") for p in results.tests if _has_failed(p)]
-    lost = lost_tests(results)
-    empty = results.unmeasured if "empty" in policy.fail_on else ()
-    causes += ((test_id, "Nothing was profiled.") for test_id in dict.fromkeys((*lost, *empty)))
-    skipped = set(results.skipped)
-    causes = [(test_id, cause) for test_id, cause in causes if test_id not in skipped]
-    parts = [tables, *(f"{printable(test_id)}\n{cause}" for test_id, cause in causes)]
-    return "\n\n".join(parts), int(bool(causes))
-
-
-def _has_failed(profile: Profile) -> bool:
-    return bool(profile.failures) or not profile.test_passed
 
 
 def _from_folder(folder: Path) -> Callable[[str], Sequence[Entry]]:

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_halprof.backends.registry import BACKENDS, BackendSpec, SelfTest, watch_for_libraries
-from pytest_halprof.cli.installation import own_version
-from pytest_halprof.measure.machine import machine_name
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.installation import own_version
+from pytest_halprof.profiler.machine import machine_name
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 from pytest_halprof.text import printable
 
 _TIMEOUT_S = 120

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_halprof.cli.arguments import parse
-from pytest_halprof.cli.installation import plugin_arguments
-from pytest_halprof.cli.output import complain, emit, terminal_width
-from pytest_halprof.cli.report_files import FORMATS, ReportFiles
-from pytest_halprof.cli.view import View
+from pytest_halprof.cli.output import complain, emit
 from pytest_halprof.errors import HalprofError
+from pytest_halprof.installation import plugin_arguments
+from pytest_halprof.reports.files import FORMATS, ReportFiles
 from pytest_halprof.reports.lines import as_text
 from pytest_halprof.reports.prose import blind_spots
-from pytest_halprof.reports.terminal import render_profile
+from pytest_halprof.reports.terminal import render_profile, terminal_width
+from pytest_halprof.reports.view import View
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,10 +41,10 @@ def _pytest_arguments(options: Namespace) -> list[str]:
         return ["--halprof-update", *arguments]
     if options.command == "update-from":
         files = [f"--accept-results={path}" for path in options.results]
-        plugin = "pytest_halprof.integration.update_from"
+        plugin = "pytest_halprof.cli.update_from"
         return ["-p", plugin, "--noconftest", "-s", *files, *arguments]
     rest = ["--dry-run-prune" if argument == "--dry-run" else argument for argument in arguments]
-    return ["-p", "pytest_halprof.integration.prune", "--collect-only", "-qqq", *rest]
+    return ["-p", "pytest_halprof.cli.prune", "--collect-only", "-qqq", *rest]
 
 
 def _report(options: Namespace) -> tuple[str, int]:
@@ -53,7 +53,7 @@ def _report(options: Namespace) -> tuple[str, int]:
 
         return doctor()
     if options.command == "against":
-        from pytest_halprof.cli.against import against
+        from pytest_halprof.revisions.comparison import against
 
         given = {"tolerance": options.tolerance, "fail-on": options.fail_on}
         flags = [f"--halprof-{name}={value}" for name, value in given.items() if value is not None]
@@ -70,7 +70,7 @@ def _report(options: Namespace) -> tuple[str, int]:
 
 def _run(options: Namespace) -> int:
     """The report goes to stderr, since stdout is the script's."""
-    from pytest_halprof.cli.run_script import run_script
+    from pytest_halprof.cli.run import run_script
 
     (script, *arguments), files, stream = options.script, _files(options), sys.stderr
     files.check(Path(script))

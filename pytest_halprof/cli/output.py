@@ -1,17 +1,11 @@
 """Prints to whatever the command's output is."""
 
 import os
-import shutil
 import sys
 from typing import TextIO
 
 from pytest_halprof.errors import HalprofError
 from pytest_halprof.text import printable, printable_lines
-
-
-def terminal_width(stream: TextIO | None = None) -> int | None:
-    """None for a log or a pipe, where no line is too long."""
-    return shutil.get_terminal_size().columns if (stream or sys.stdout).isatty() else None
 
 
 def emit(text: str, stream: TextIO | None = None) -> None:

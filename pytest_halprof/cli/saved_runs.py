@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from pytest_halprof.backends.halide.report import Report, ReportError, read_json, read_text
 from pytest_halprof.errors import FileError
-from pytest_halprof.gate.json_input import read_log
-from pytest_halprof.gate.results_file import RESULTS, IsABaseline, read_results
-from pytest_halprof.measure.halide_reports import profile_of
 from pytest_halprof.model.results import RESULTS_FORMAT, Results
+from pytest_halprof.runner.halide_reports import profile_of
+from pytest_halprof.storage.json_input import read_log
+from pytest_halprof.storage.results_file import RESULTS, IsABaseline, read_results
 from pytest_halprof.text import printable
 
 _HALIDES_JSON = re.compile(r'\s*\{\s*"pipelines"')

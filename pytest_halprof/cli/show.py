@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_halprof.cli.saved_runs import read_run
-from pytest_halprof.cli.view import View
 from pytest_halprof.errors import UsageError
-from pytest_halprof.gate.results_file import IsABaseline
-from pytest_halprof.gate.store import DEFAULT_FOLDER, Store, read_baseline
 from pytest_halprof.reports.baselines import render_entries
 from pytest_halprof.reports.lines import as_text
+from pytest_halprof.reports.view import View
+from pytest_halprof.storage.results_file import IsABaseline
+from pytest_halprof.storage.store import DEFAULT_FOLDER, Store, read_baseline
 
 
 def show(path: Path | None, view: View) -> str:

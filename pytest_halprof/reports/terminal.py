@@ -1,6 +1,9 @@
 """The report of one run: a table for each measurement, regressions first, then a summary."""
 
+import shutil
+import sys
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 from tabulate import tabulate
 
@@ -17,6 +20,11 @@ _COLUMNS = ("name", "site", "time", "share", "calls", "size", "baseline", "verdi
 _WORDS = ("name", "site", "verdict")
 _DROPPED_FIRST = ("verdict", "share", "site", "baseline")
 _SHORTEST_NAME = 12
+
+
+def terminal_width(stream: TextIO | None = None) -> int | None:
+    """None for a log or a pipe, where no line is too long."""
+    return shutil.get_terminal_size().columns if (stream or sys.stdout).isatty() else None
 
 
 def render(results: Results, width: int | None = None, in_full: bool = False) -> Iterator[Line]:

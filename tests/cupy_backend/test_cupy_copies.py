@@ -13,7 +13,7 @@ from cupy import asarray
 from cupy.cuda import runtime, texture
 
 from profiling import copies, measure
-from pytest_halprof.measure.naming import ExplicitNames
+from pytest_halprof.profiler.naming.buffers import ExplicitNames
 
 seen = partial(measure, rounds=2, warmup=1)
 UP, DOWN = "to_device", "to_host"

@@ -13,9 +13,9 @@ from cuda_device import ON_GPU, PLUGINS, pause_kernel
 from profiling import NOWHERE, measure, slot
 from projects import failure, passes
 from pytest_halprof.backends.cupy import tap
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 
 HEADER = "import cupy as cp, numpy as np, pytest\n"
 PIPELINE = """

@@ -24,7 +24,7 @@ from halide_pipelines import (
 )
 from profiling import copies, measure, paths, slot
 from projects import failure, passes
-from pytest_halprof.measure.naming import ExplicitNames
+from pytest_halprof.profiler.naming.buffers import ExplicitNames
 from pytest_halprof.reports.advice import advice
 
 ROUND_TRIP = [("to_device", "C", 1, BYTES), ("to_host", "B", 1, BYTES)]

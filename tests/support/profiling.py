@@ -3,11 +3,11 @@
 import time
 from pathlib import Path
 
-from pytest_halprof.gate.budgets import check_budgets
-from pytest_halprof.gate.limits import parse_budget
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.checks.budget_keywords import parse_budget
+from pytest_halprof.checks.budgets import check_budgets
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 
 # Only the test modules count as the user's code, not these helpers.
 NOWHERE = Path(__file__).parent / "no-such-folder"

@@ -15,14 +15,14 @@ from statistics import median
 import msgspec
 from msgspec.structs import astuple, replace
 
-from pytest_halprof.gate.accept import accept
-from pytest_halprof.gate.compare import compare
-from pytest_halprof.gate.policy import Policy
-from pytest_halprof.gate.pooling import pool
-from pytest_halprof.gate.stopping import Stopping
-from pytest_halprof.measure.plan import Plan
+from pytest_halprof.checks.accept import accept
+from pytest_halprof.checks.compare import compare
+from pytest_halprof.checks.policy import Policy
 from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.model.results import Reference, Results, callers_of
+from pytest_halprof.revisions.pooling import pool
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.stopping import Stopping
 
 STAGES = {"Blur": "Blur.vertical", "Solver": "Solver.step", "Orbits": "Orbits.iterate"}
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from pytest_halprof.gate.results_file import read_results
+from pytest_halprof.storage.results_file import read_results
 
 HOSTILE = "<script>alert(1)</script>|`x`|``` *b* [l](http://e.test) @me\n::error::%0A\x1b[31m,##[a]"
 SHOWN = HOSTILE.replace("\n", r"\n").replace("\x1b", r"\x1b").replace("##[", r"##\x5b")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from profiling import copies, measure, slot
-from pytest_halprof.measure.naming import ExplicitNames
+from pytest_halprof.profiler.naming.buffers import ExplicitNames
 from torch_device import DEVICE, ON_GPU
 from torch_standin.kernels import CROSSINGS
 

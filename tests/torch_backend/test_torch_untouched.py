@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from profiling import NOWHERE, copies, measure, paths, slot
 from pytest_halprof.backends.torch import accelerator
-from pytest_halprof.measure.measurement import Measurement
-from pytest_halprof.measure.plan import Plan
-from pytest_halprof.measure.workload import Workload
+from pytest_halprof.runner.measurement import Measurement
+from pytest_halprof.runner.plan import Plan
+from pytest_halprof.runner.workload import Workload
 from torch_device import DEVICE, heavy_matrix
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -1,0 +1,1 @@
+"""Budgets and the comparison with a baseline. `evaluate` makes every verdict."""

@@ -1,0 +1,1 @@
+"""Whether a time has changed, on a machine whose speed changes too."""

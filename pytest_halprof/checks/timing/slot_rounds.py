@@ -1,0 +1,121 @@
+"""Reads a slot's rounds from a profile or a baseline, and says what its time is made of."""
+
+from collections import Counter
+from math import sqrt
+from statistics import median
+
+from pytest_halprof.checks.timing.rounds import PARTS, Part, Rounds, Shares, known_shares, thin
+from pytest_halprof.checks.timing.speeds import is_partly_crowded
+from pytest_halprof.model.baseline import StoredLevels, StoredReference, StoredTime
+from pytest_halprof.model.names import DIRECTIONS
+from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above, outermost_slots
+
+# What a few cold caches cost the host.
+_LEAST_FLOOR_S = 20e-6
+# With no reference, or from samples: waking a thread on a shared machine varies about this much.
+_FIXED_FLOOR_S, _FIXED_FLOOR_PER_SYNC_S = 100e-6, 25e-6
+_ROOM_IF_CROWDED = 3
+
+
+class SlotRounds:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._syncs = _syncs_by_slot(profile)
+        syncs = profile.reference.sync_s if profile.reference else ()
+        self._sync_s = median(syncs) if syncs else 0
+
+    def of(self, slot: Slot) -> Rounds:
+        profile = self._profile
+        reference = profile.wall_reference if slot.kind == "wall" else profile.reference
+        series = {part: getattr(reference, f"{part}_s", ()) for part in PARTS}
+        present = {part: values for part, values in series.items() if values}
+        return Rounds(slot.samples_s, slot.page_faults, present, slot.sampling_error_s or 0)
+
+    def floor(self, slot: Slot, stored: Rounds) -> float:
+        """A slowdown under this could be the jitter of the slot's syncs."""
+        syncs = self._syncs[slot.key]
+        if not stored.reference or self._profile.reference is None:
+            return _FIXED_FLOOR_S + _FIXED_FLOOR_PER_SYNC_S * syncs
+        jitter = self._profile.sync_jitter_s or 0
+        is_sampled = slot.sampling_error_s or stored.sampling_error
+        return (_FIXED_FLOOR_S if is_sampled else _LEAST_FLOOR_S) + jitter * sqrt(max(syncs, 1))
+
+    def shares(self, slot: Slot) -> Shares:
+        """They add up to 1, or to more for a wall time in which work overlaps."""
+        if not slot.time_s:
+            return {}
+        seconds = self._wall_parts() if slot.kind == "wall" else _parts(slot)
+        on_device = seconds.get("kernel", 0) + seconds.get("copy", 0)
+        syncing = min(self._syncs[slot.key] * self._sync_s, on_device)
+        for part in ("kernel", "copy"):
+            if seconds.get(part):
+                seconds[part] *= 1 - syncing / on_device
+        return {part: min(s / slot.time_s, 1) for part, s in {**seconds, "sync": syncing}.items()}
+
+    def to_store(self, slot: Slot, most: int) -> StoredTime:
+        rounds = self.of(slot)
+        shares = known_shares(self.shares(slot), rounds)
+        most *= _ROOM_IF_CROWDED if is_partly_crowded(rounds, shares) else 1
+        rounds = thin(rounds.while_steady(shares).with_fewest_faults(), shares, most)
+        levels = {part: _stored_levels(rounds, part) for part in shares}
+        return StoredTime(
+            kind=slot.kind,
+            name=slot.name,
+            func_id=slot.func_id,
+            count=slot.count,
+            bytes=slot.bytes,
+            samples_ns=tuple(round(sample * 1e9) for sample in rounds.times),
+            sampling_error_ns=round(rounds.sampling_error * 1e9),
+            faults=tuple(rounds.faults) if any(rounds.faults) else (),
+            reference=StoredReference(**levels) if levels else None,
+        )
+
+    def _wall_parts(self) -> dict[Part, float]:
+        profile = self._profile
+        kernel = sum(_parts(slot).get("kernel", 0) for slot in outermost_slots(profile))
+        copy = sum(total.time_s or 0 for total in profile.totals if total.kind in DIRECTIONS)
+        return {
+            "host": max((profile.synced_s or 0) - kernel - copy, 0),
+            "kernel": kernel,
+            "copy": copy,
+        }
+
+
+def stored_rounds(stored: StoredTime) -> Rounds:
+    levels = {part: getattr(stored.reference, part, None) for part in PARTS}
+    reference = {
+        part: [level.ns * percent / 1e11 for percent in level.percent]
+        for part, level in levels.items()
+        if level is not None
+    }
+    return Rounds(stored.samples_s, stored.faults, reference, stored.sampling_error_ns / 1e9)
+
+
+def _stored_levels(rounds: Rounds, part: Part) -> StoredLevels:
+    typical = median(rounds.reference[part])
+    percents = (max(round(100 * seconds / typical), 1) for seconds in rounds.reference[part])
+    return StoredLevels(max(round(typical * 1e9), 1), tuple(percents))
+
+
+def _parts(slot: Slot) -> dict[Part, float]:
+    seconds = slot.time_s or 0
+    if slot.kind != "func":
+        return {"kernel" if slot.kind == "kernel" else "copy": seconds}
+    on_device = min(slot.device_s or 0, seconds)
+    return {"host": seconds - on_device, "kernel": on_device}
+
+
+def _syncs_by_slot(profile: Profile) -> Counter[SlotKey]:
+    """How many waits for the device each slot's time includes."""
+    syncs: Counter[SlotKey] = Counter()
+    for slot in (*profile.slots, *profile.totals):
+        if slot.kind != "func":
+            syncs[slot.key] = slot.count or 0
+    for node in profile.tree:
+        if profile.slots[node.slot].kind == "kernel":
+            for caller in callers_above(profile, node):
+                syncs[caller.key] += max(node.counts or (0,))
+    for slot in profile.totals:
+        if slot.kind == "wall":
+            syncs[slot.key] = sum(total.count or 0 for total in profile.totals)
+    return syncs

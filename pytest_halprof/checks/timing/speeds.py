@@ -1,0 +1,68 @@
+"""What a change in the machine's speed can have done to a slot's time."""
+
+from collections.abc import Mapping
+from statistics import median
+from typing import NamedTuple
+
+from pytest_halprof.checks.timing.rounds import Part, Rounds, Shares
+
+_FOLLOWERS = ("copy", "sync")
+_QUIETEST_PART = 0.1
+# The host loop varies this much on a quiet machine.
+_STILL_QUIET = 1.1
+_MOST_CROWDING = 1.5
+
+
+class Speeds(NamedTuple):
+    """Factors by which the machine's change can have multiplied a slot's time."""
+
+    least: float
+    most: float
+    in_full: float
+    """If the slot feels the change just as the reference does."""
+
+
+def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> Speeds:
+    """Work that waits on latency hardly feels a busy neighbour; the reference feels it in full.
+
+    Copies are much alike, so a faster reference does lower `most` for them, down to `lowest_most`.
+    """
+    ratios = {part: median(now.reference[part]) / median(before.reference[part]) for part in shares}
+
+    def mixed(factors: Mapping[Part, float]) -> float:
+        total = 1 + sum(shares[part] * (factor - 1) for part, factor in factors.items())
+        return min(max(total, min([1, *factors.values()])), max([1, *factors.values()]))
+
+    return Speeds(
+        mixed({part: min(ratio, 1) for part, ratio in ratios.items()}),
+        mixed({p: max(r, lowest_most if p in _FOLLOWERS else 1) for p, r in ratios.items()}),
+        mixed(ratios),
+    )
+
+
+def quiet_host_s(shares: Shares, *sides: Rounds) -> float | None:
+    """The host loop's time in the quietest state that any side has seen."""
+    if "host" not in shares:
+        return None
+    return min(sorted(side.reference["host"])[int(_QUIETEST_PART * len(side))] for side in sides)
+
+
+def is_partly_crowded(rounds: Rounds, shares: Shares) -> bool:
+    """Whether mostly host code met both a quiet and a busy machine, so that few rounds count."""
+    if shares.get("host", 0) < 0.5:
+        return False
+    ordered = sorted(rounds.reference["host"])
+    edge = int(_QUIETEST_PART * len(ordered))
+    return ordered[-1 - edge] > ordered[edge] * _STILL_QUIET**2
+
+
+def crowding(rounds: Rounds, shares: Shares, quiet_s: float | None) -> float:
+    """The factor by which these rounds can have suffered more than the reference did.
+
+    The host loop fits in any cache. A neighbour that slows it may also be evicting the user's
+    larger code, or may not, and the loop reads the same either way.
+    """
+    if quiet_s is None:
+        return 1
+    slowness = median(rounds.reference["host"]) / (quiet_s * _STILL_QUIET)
+    return 1 + shares["host"] * (min(max(slowness, 1), _MOST_CROWDING) - 1)

@@ -1,1 +1,0 @@
-"""Budgets, statistics, comparison and the baseline store."""

@@ -1,0 +1,21 @@
+from collections.abc import Callable
+from typing import Any
+
+from pytest_halprof.backends.protocol import Clock, Launch
+from pytest_halprof.profiler.thread_state import Lanes
+
+class Relauncher:
+    def __init__(
+        self,
+        clock: Clock,
+        lanes: Lanes,
+        acquire: Callable[[bool], bool],
+        release: Callable[[], None],
+        launches: list[Launch],
+        otherwise: Callable[..., Any],
+        wait_list_at: int,
+        idle_wait_ns: int,
+        tiny_ns: int,
+        /,
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

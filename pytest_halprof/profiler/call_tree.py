@@ -1,0 +1,121 @@
+"""The tree of funcs, kernels and copies that the recorder adds to, round after round."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pytest_halprof.model.names import Kind
+from pytest_halprof.model.results import SlotKey, slot_key
+from pytest_halprof.profiler.tracing.funcs import Func
+from pytest_halprof.text import storable
+
+Line = tuple[str, int]
+
+
+UNOBSERVED = -1
+
+
+class History(NamedTuple):
+    """A branch's figures for each round. It ends with the last round in which the branch ran."""
+
+    nanoseconds: array[int]
+    occurrences: array[int]
+    size: array[int]
+    on_device: array[int]
+    faults: array[int]
+
+
+class Branch:
+    """A func, kernel or copy under one chain of callers. `func` is the func that it belongs to."""
+
+    __slots__ = (
+        "children",
+        "count",
+        "faults",
+        "func",
+        "history",
+        "kind",
+        "line_bytes",
+        "lines",
+        "most_bytes_per_line",
+        "most_per_line",
+        "name",
+        "nanoseconds",
+        "on_device",
+        "sampled",
+        "sampling_error_ns",
+        "size",
+        "uncounted",
+        "untimed",
+    )
+
+    def __init__(self, kind: Kind, name: str, func: Func | None) -> None:
+        self.kind, self.name, self.func = kind, name, func
+        self.children: dict[tuple[Kind, str, Func | None], Branch] = {}
+        self.history = History(*(array("q") for _ in History._fields))
+        self.sampled: History | None = None
+        """Its share of the times that samples divide. It comes on top of `history`."""
+        self.sampling_error_ns = 0.0
+        self.most_per_line: Counter[Line] = Counter()
+        self.most_bytes_per_line: Counter[Line] = Counter()
+        self.reset()
+
+    def child(self, kind: Kind, name: str, func: Func | None) -> Branch:
+        key = kind, name, func
+        return self.children.get(key) or self.children.setdefault(key, Branch(kind, name, func))
+
+    def reset(self) -> None:
+        self.nanoseconds = self.count = self.size = self.untimed = 0
+        self.on_device = self.faults = 0
+        self.uncounted = False
+        self.lines: Counter[Line] = Counter()
+        self.line_bytes: Counter[Line] = Counter()
+
+    def keep(self, round_number: int) -> None:
+        if self.count or self.nanoseconds or self.uncounted:
+            figures = (
+                UNOBSERVED if self.untimed else max(self.nanoseconds, 0),
+                UNOBSERVED if self.uncounted else self.count,
+                UNOBSERVED if self.uncounted else self.size,
+                self.on_device,
+                max(self.faults, 0),
+            )
+            for column, figure in zip(self.history, figures, strict=True):
+                column.extend([0] * (round_number - len(column)) + [figure])
+            self.most_per_line |= self.lines
+            self.most_bytes_per_line |= self.line_bytes
+
+    @property
+    def key(self) -> SlotKey:
+        return slot_key(self.kind, storable(self.name), self.func.id if self.func else None)
+
+    @property
+    def histories(self) -> tuple[History, ...]:
+        return (self.history,) if self.sampled is None else (self.history, self.sampled)
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.history.size)
+
+    def callers_of(self, func: Func) -> list[Func]:
+        """The innermost funcs above `func` that are not hot helpers themselves."""
+        callers: dict[Func, None] = {}
+        pending: list[tuple[Branch, Func | None]] = [(self, None)]
+        while pending:
+            branch, caller = pending.pop()
+            if branch.func is func and caller is not None:
+                callers[caller] = None
+            elif branch.func is not None and not branch.func.is_hot:
+                caller = branch.func
+            pending += [(child, caller) for child in list(branch.children.values())]
+        return sorted(callers, key=lambda caller: caller.id)
+
+    def descendants(self) -> Iterator[Branch]:
+        pending = [self]
+        while pending:
+            children = list(pending.pop().children.values())
+            yield from children
+            pending += children

@@ -1,0 +1,1 @@
+"""Which variable holds the buffer that a copy moves."""

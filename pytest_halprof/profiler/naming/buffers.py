@@ -1,0 +1,169 @@
+"""Names the buffer that a copy moves."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+from types import FrameType
+from typing import Any
+
+from pytest_halprof.backends.patching import instance_attributes
+from pytest_halprof.backends.protocol import Copy, Region
+from pytest_halprof.backends.registry import region_finders
+from pytest_halprof.errors import UsageError
+from pytest_halprof.model.names import UNNAMED
+from pytest_halprof.profiler.naming.expression import Expression, look_up, running_expression
+from pytest_halprof.profiler.naming.frame_variables import read_locals
+
+__tracebackhide__ = True
+
+RegionFinders = Sequence[Callable[[object], Region | None]]
+_Located = list[tuple[str, Region]]
+_COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+_GENERATED = ("@", ".", "___stack")
+"""The variables of pytest's rewritten asserts, of comprehensions and of torch.compile."""
+_LIFELINE = "_halprof_lifeline"
+
+
+class _Lifeline:
+    """Dies with the object that carries it, for objects that allow no weak reference."""
+
+
+class ExplicitNames:
+    """The names from `halprof.name`. Each lasts as long as its array."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, tuple[str, Region, object]] = {}
+
+    def add(self, array: object, name: str) -> None:
+        if (region := nameable_region(array)) is not None:
+            self._names[id(array)] = name, region, self._watch(array)
+
+    def located(self) -> _Located:
+        return [(name, region) for name, region, _ in list(self._names.values())]
+
+    def _watch(self, array: object) -> object:
+        names, key = self._names, id(array)
+        if type(array).__weakrefoffset__:
+            return weakref.ref(array, lambda _: names.pop(key, None))
+        if hasattr(array, "__dict__"):
+            lifeline = vars(array).setdefault(_LIFELINE, _Lifeline())
+            return weakref.ref(lifeline, lambda _: names.pop(key, None))
+        return array  # bytes and bytearray: only holding them keeps the address theirs.
+
+
+def nameable_region(array: object) -> Region | None:
+    """None for an empty array. Raises UsageError for what is no array at all."""
+    region = _locate(array, region_finders())
+    if (
+        region is None
+        and getattr(array, "size", None) != 0
+        and 0 not in getattr(array, "shape", ())
+    ):
+        raise UsageError(
+            f"halprof.name() got a {type(array).__name__}, which has no memory to follow. "
+            "Pass the host array, or the device array or buffer, that is copied."
+        )
+    return region
+
+
+def name_buffer(
+    copy: Copy, frames: Iterator[FrameType], explicit: ExplicitNames, finders: RegionFinders
+) -> tuple[str, Region | None]:
+    """Also returns its source, as it was before any staging.
+
+    `frames` are the user's, innermost first. The first finder is the host's.
+    """
+    if copy.name is not None:
+        name = _holder(copy.source or copy.destination, explicit.located())
+        return name or copy.name, copy.source
+    scope = list(_innermost_scope(frames))
+    variables = {k: v for k, v in _variables(scope).items() if not k.startswith(_GENERATED)}
+    attributes = {
+        f"{owner}.{name}": held[name]
+        for owner, value in variables.items()
+        if (held := instance_attributes(value))
+        for frame in scope
+        for name in frame.f_code.co_names
+        if name in held
+    }
+    tiers = [explicit.located(), _locate_all(variables, finders), _locate_all(attributes, finders)]
+    source, operand = copy.source, None
+    expression = running_expression(scope[0]) if scope else Expression()
+    if copy.may_be_staged and not any(_holder(source, tier) for tier in tiers):
+        operand, source = _source_by_call(copy, expression, variables, finders)
+    names = (_holder(end, tier) for tier in tiers for end in (source, copy.destination))
+    return next(filter(None, names), operand or expression.target or UNNAMED), source
+
+
+def arrays_in(frames: Iterator[FrameType], finders: RegionFinders) -> Iterator[Region]:
+    for frame in frames:
+        yield from (region for _, region in _locate_all(_variables([frame]), finders))
+
+
+def values_in(frames: Iterator[FrameType]) -> Iterator[object]:
+    for frame in frames:
+        yield from _variables([frame]).values()
+
+
+def _variables(scope: list[FrameType]) -> dict[str, object]:
+    """In the order of their definition, and then the globals that the code mentions."""
+    variables: dict[str, object] = {}
+    for frame in scope:
+        own = read_locals(frame)
+        for name in frame.f_code.co_names:
+            if name in frame.f_globals:
+                own.setdefault(name, frame.f_globals[name])
+        variables = own | variables
+    return variables
+
+
+def _source_by_call(
+    copy: Copy, expression: Expression, variables: dict[str, object], finders: RegionFinders
+) -> tuple[str | None, Region | None]:
+    """The first operand on the source's side whose size fits. A list has a name but no region."""
+    is_upload = copy.direction == "to_device"
+    for node in expression.arguments + (expression.indices if is_upload else ()):
+        if operand := look_up(node, variables, partial(_locate, finders=finders)):
+            name, value, is_part = operand
+            if region := _locate(value, finders[:1] if is_upload else finders[1:]):
+                if is_part or _fits(copy.size, prod(getattr(value, "shape", (0,)))):
+                    return name, region
+            elif is_upload and _is_host_list(value, finders):
+                return name, None
+    return None, None
+
+
+def _fits(size: int, elements: int) -> bool:
+    """The type may have been converted on the way."""
+    return any(size == elements * itemsize for itemsize in (1, 2, 4, 8, 16))
+
+
+def _is_host_list(value: Any, finders: RegionFinders) -> bool:
+    return type(value) is list and bool(value) and _locate(value[0], finders[1:]) is None
+
+
+def _innermost_scope(frames: Iterator[FrameType]) -> Iterator[FrameType]:
+    """A comprehension counts with its function, whether or not this Python inlines it."""
+    for frame in frames:
+        yield frame
+        if frame.f_code.co_name not in _COMPREHENSIONS:
+            return
+
+
+def _locate(value: object, finders: RegionFinders) -> Region | None:
+    for finder in finders:
+        if (region := finder(value)) is not None:
+            return region
+    return None
+
+
+def _locate_all(values: dict[str, object], finders: RegionFinders) -> _Located:
+    return [(name, region) for name, value in values.items() if (region := _locate(value, finders))]
+
+
+def _holder(end: Region | None, located: _Located) -> str | None:
+    """The first that is exactly this memory, else the first that contains it."""
+    holders = [(name, region) for name, region in located if end and region.contains(end)]
+    exact = (name for name, region in holders if region == end)
+    return next(exact, holders[0][0] if holders else None)

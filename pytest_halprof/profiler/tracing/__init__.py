@@ -1,0 +1,1 @@
+"""Which of the user's functions is running, on each thread."""

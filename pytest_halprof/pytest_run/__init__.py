@@ -1,0 +1,1 @@
+"""The fixture, markers, settings and other parts that know pytest."""

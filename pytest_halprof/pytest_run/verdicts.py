@@ -1,0 +1,128 @@
+"""Runs where the tests run: fails a test after its body, and puts its profiles on its report."""
+
+import shlex
+from collections.abc import Generator, Iterator
+from contextlib import nullcontext
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from pytest_halprof.model.results import Profile
+from pytest_halprof.pytest_run.fixture import PROFILER
+from pytest_halprof.pytest_run.item_profiler import Surroundings, TestProfiler
+from pytest_halprof.pytest_run.project import name_in_module, relative, stable_id
+from pytest_halprof.reports.failure import explain
+from pytest_halprof.text import printable, storable
+
+# Attributes of reports. They are plain values, so that they travel from xdist workers.
+OUTCOME = "halprof_outcome"
+ONLY_BASELINE = "halprof_only_baseline"
+EXPECTS_ANY_FAILURE = "halprof_expects_any_failure"
+
+_BASELINE_FAILURE = pytest.StashKey[BaseException]()
+_LONGEST_NAME = 120
+
+
+class Outcome(msgspec.Struct):
+    test_id: str
+    profiles: list[Profile]
+    param: str | None = None
+    params: dict[str, str | int | float | bool | None] | None = None
+
+
+class Verdicts:
+    def __init__(self, surroundings: Surroundings, fixtures: set[str]) -> None:
+        """`fixtures` are the names of those that measure."""
+        self._surroundings, self._settings = surroundings, surroundings.settings
+        self._fixtures = fixtures
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """For the whole test: its set-up would disturb another's times. No time-out runs yet."""
+        with self._surroundings.turn.take() if self._may_measure(item) else nullcontext():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        test_id = stable_id(item, self._settings.root)
+        line = None if item.location[1] is None else max(item.location[1] + 1, 1)
+        item.stash[PROFILER] = TestProfiler(test_id, line, self._surroundings)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        profiler = item.stash[PROFILER]
+        try:
+            yield
+        finally:
+            profiler.is_judged = True
+        mistakes = list(self._mistakes(item, profiler))
+        command = self._accept_command(item)
+        profiler.profiles[:] = (
+            replace(profile, accept_command=command) if profile.failures else profile
+            for profile in profiler.profiles
+        )
+        causes = [explain(profile, command) for profile in profiler.profiles if profile.failures]
+        if causes or mistakes:
+            failure = pytest.fail.Exception("\n".join(causes + mistakes), pytrace=False)
+            if not mistakes and all(profile.test_passed for profile in profiler.profiles):
+                item.stash[_BASELINE_FAILURE] = failure
+            raise failure
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.excinfo and call.excinfo.value is item.stash.get(_BASELINE_FAILURE, None):
+            setattr(report, ONLY_BASELINE, True)
+            del item.stash[_BASELINE_FAILURE]
+        if hasattr(report, "wasxfail"):
+            raises = (marker.kwargs.get("raises") for marker in item.iter_markers("xfail"))
+            setattr(report, EXPECTS_ANY_FAILURE, not any(raises))
+        if call.when == "teardown" and PROFILER in item.stash:
+            profiler = item.stash[PROFILER]
+            del item.stash[PROFILER]
+            if profiler.has_fixture or self._may_measure(item):
+                outcome = Outcome(profiler.test_id, profiler.profiles)
+                if callspec := getattr(item, "callspec", None):
+                    outcome.param = storable(callspec.id)
+                    outcome.params = {key: _plain(v) for key, v in callspec.params.items()}
+                setattr(report, OUTCOME, msgspec.json.encode(outcome).decode())
+        return report
+
+    def _may_measure(self, item: pytest.Item) -> bool:
+        return not self._fixtures.isdisjoint(getattr(item, "fixturenames", ()))
+
+    def _mistakes(self, item: pytest.Item, profiler: TestProfiler) -> Iterator[str]:
+        for budget in profiler.unused_budgets:
+            label = ", and its label must be the measurement's" if budget.label else ""
+            yield printable(
+                f"No measurement used the budget {budget}. A budget must stand before "
+                f"halprof(...) is called{label}."
+            )
+        # A marker on a class or module may well be meant for only some of its tests.
+        if not profiler.has_fixture and any(m.name == "halprof_budget" for m in item.own_markers):
+            is_off = "benchmark" in set(getattr(item, "fixturenames", ())) - self._fixtures
+            other = ", or set halprof_benchmark = true" if is_off else ""
+            yield f"No measurement used the halprof_budget marker. Use the halprof fixture{other}."
+        is_empty = profiler.has_fixture and not profiler.profiles
+        if is_empty and "empty" in self._settings.policy.fail_on:
+            yield "Nothing was profiled: the test has a measuring fixture, but gives it no call."
+
+    def _accept_command(self, item: pytest.Item) -> str:
+        name = name_in_module(item)
+        if len(name) > _LONGEST_NAME or not name.isprintable():
+            name = name.partition("[")[0]
+        path = relative(item.path, self._settings.root / self._settings.invoked_in)
+        flags = self._settings.update_flags
+        return " ".join(("halprof update", *flags, shlex.quote(f"{path}::{name}")))
+
+
+def _plain(value: object) -> str | int | float | bool | None:
+    """Any other object's repr could be long, or wait for a device."""
+    if value is None or (isinstance(value, int | float) and type(value) in (bool, int, float)):
+        return value
+    is_tuple = type(value) is tuple and all(type(item) in (int, float, str) for item in value)
+    return storable(str(value) if type(value) is str or is_tuple else type(value).__name__)

@@ -1,0 +1,1 @@
+"""Measures other git revisions of the project."""

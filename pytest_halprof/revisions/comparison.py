@@ -1,0 +1,166 @@
+"""`halprof against`: a git ref and the working tree, measured in alternating processes."""
+
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_halprof.checks.accept import as_baseline
+from pytest_halprof.checks.compare import compare, tolerance_for, without_verdicts
+from pytest_halprof.checks.policy import Policy
+from pytest_halprof.checks.warnings import without_cautions
+from pytest_halprof.model.results import Profile, has_resolvable_doubt, is_single_call
+from pytest_halprof.reports.lines import title
+from pytest_halprof.reports.view import View
+from pytest_halprof.revisions.git_export import checkout_around, commit_of, export, is_clean_at
+from pytest_halprof.revisions.pooling import pool
+from pytest_halprof.revisions.revision import Answer, Run, Side, SideError
+from pytest_halprof.revisions.scratch import scratch_folder
+from pytest_halprof.text import counted, printable, printable_lines
+
+# A whole process can be slow, so no verdict rests on one.
+FEWEST_PAIRS, CONFIRMING_PAIRS, MOST_PAIRS = 2, 4, 12
+_BUILD_HINT = "Its copy holds only what git tracks: make anything else with --build=COMMAND."
+
+_Key = tuple[str, str | None]
+
+
+def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str, int]:
+    checkout = checkout_around(Path.cwd())
+    commit = commit_of(checkout, ref)
+    name = f"{ref} ({commit[:12]})"
+    if is_clean_at(checkout, commit):
+        same = f"The working tree is {name}, so the same code is on both sides."
+        print(f"halprof: warning: {printable(same)}", file=sys.stderr)
+    with scratch_folder() as scratch:
+        tree = scratch / "ref" / (checkout.name or "root")
+        export(checkout, commit, tree)
+        if build is not None:
+            _build(build, tree)
+        contest = _Contest(
+            Side("the working tree", checkout, checkout, scratch / "now", arguments),
+            Side(name, checkout, tree, scratch / "before", arguments, _BUILD_HINT),
+        )
+        contest.measure()
+        return contest.report()
+
+
+def _build(command: str, tree: Path) -> None:
+    build = subprocess.run(
+        command, shell=True, cwd=tree, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    if build.returncode:
+        message = f"--build failed with status {build.returncode} in the copy of the ref."
+        raise SideError(message, build.stdout.decode(errors="replace"))
+
+
+class _Contest:
+    def __init__(self, now: Side, before: Side) -> None:
+        self._now, self._before = now, before
+        self._runs: dict[str, list[Run]] = {now.name: [], before.name: []}
+        self._judged: dict[_Key, Profile] = {}
+
+    def measure(self) -> None:
+        first = self._run(self._now, None)
+        if not first.results.tests:
+            raise SideError("No test of the working tree measured anything.", first.output)
+        self._pin_root(first.answer)
+        undecided = {profile.id for profile in first.results.tests}
+        for pair in range(1, MOST_PAIRS + 1):
+            # Now, before, before, now, now...: a steady drift then favours neither.
+            sides = (self._now, self._before) if pair % 2 else (self._before, self._now)
+            for side in sides[pair == 1 :]:
+                self._run(side, undecided)
+            self._judge(undecided)
+            undecided = {p.id for p in self._judged.values() if _needs_more(p, pair)} & undecided
+            if not undecided:
+                break
+        if len(self._uncompared()) == len(self._judged):
+            raise SideError(
+                f"{self._before.name} measured none of these tests, so nothing was compared. "
+                + _BUILD_HINT,
+                self._runs[self._before.name][0].output,
+            )
+
+    def report(self) -> tuple[str, int]:
+        first = self._runs[self._now.name][0]
+        results = replace(first.results, tests=tuple(self._judged.values()))
+        answer = first.answer
+        view = View(answer.reports, answer.in_full, Path(answer.root) if answer.github else None)
+        text, status = view.conclude(results, self._policy(), list(self._remarks()))
+        failures = [
+            printable_lines(run.output)
+            for side in (self._before, self._now)
+            for run in self._failed(side)
+        ]
+        # A test that is new may go uncompared. One that broke in the copy of the ref may not.
+        is_incomplete = self._failed(self._before) and self._uncompared()
+        status = max(status, len(self._failed(self._now))) or (2 if is_incomplete else 0)
+        return "\n\n".join((*failures, text)), status
+
+    def _run(self, side: Side, tests: set[str] | None) -> Run:
+        runs = self._runs[side.name]
+        print(f"halprof: measuring {printable(side.name)}, run {len(runs) + 1}", file=sys.stderr)
+        runs.append(side.run(tests))
+        return runs[-1]
+
+    def _pin_root(self, answer: Answer) -> None:
+        """Test ids are relative to the root, which a new or untracked ini file could move."""
+        root = self._before.moved(answer.root)
+        pinned = [f"--rootdir={root}"] if root != answer.root and Path(root).is_dir() else []
+        self._before.arguments = [*self._before.arguments, *pinned]
+
+    def _judge(self, tests: set[str]) -> None:
+        before, policy = self._pooled(self._before, tests), self._policy()
+        for key, profile in self._pooled(self._now, tests).items():
+            entries = []
+            if key in before and not before[key].errors:
+                # The two sides' settings may name this machine differently.
+                entries.append(as_baseline(replace(before[key], machine=profile.machine)))
+            compared = compare(profile, entries, tolerance_for(profile), not policy.copies_only)
+            self._judged[key] = without_cautions(policy.decide(compared))
+
+    def _pooled(self, side: Side, tests: set[str]) -> dict[_Key, Profile]:
+        profiles: dict[_Key, list[Profile]] = {}
+        for run in self._runs[side.name]:
+            for profile in run.results.tests:
+                if profile.id in tests:
+                    key = profile.id, profile.label
+                    profiles.setdefault(key, []).append(without_verdicts(profile))
+        return {key: pool(of_test) for key, of_test in profiles.items()}
+
+    def _policy(self) -> Policy:
+        answer = self._runs[self._now.name][0].answer
+        return Policy(frozenset(answer.fail_on), copies_only=answer.copies_only)
+
+    def _uncompared(self) -> list[_Key]:
+        """Also those of which the ref made a single call, and the working tree makes many."""
+        return [
+            key
+            for key, test in self._judged.items()
+            if self._policy().is_missing(test) and not (test.vanished or "copies" in test.failures)
+        ]
+
+    def _failed(self, side: Side) -> list[Run]:
+        return [run for run in self._runs[side.name] if run.has_failed][:1]
+
+    def _remarks(self) -> Iterator[str]:
+        pairs = counted(len(self._runs[self._before.name]), "pair")
+        yield f"The baseline is {self._before.name}, measured in {pairs} of processes."
+        yield from (f"  not measured there: {title(*key)}" for key in self._uncompared())
+        for side in (self._before, self._now):
+            if self._failed(side):
+                yield f"Tests failed in {side.name}, as shown above. {side.remedy}".strip()
+
+
+def _needs_more(profile: Profile, pairs: int) -> bool:
+    if profile.baseline != "times" or is_single_call(profile) or not profile.test_passed:
+        return False
+    slots = (*profile.slots, *profile.totals)
+    has_cause = any(slot.blamed for slot in slots)
+    if not has_cause and any(map(has_resolvable_doubt, slots)):
+        return True
+    has_changed = any(slot.time_verdict in ("regressed", "improved") for slot in slots)
+    return pairs < (CONFIRMING_PAIRS if has_changed else FEWEST_PAIRS)

@@ -1,0 +1,108 @@
+"""One side of `halprof against`: pytest, on that side's code and with no baseline."""
+
+import sys
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from pytest_halprof.errors import UsageError
+from pytest_halprof.installation import plugin_arguments
+from pytest_halprof.model.checks import OWN
+from pytest_halprof.model.names import split_test_id
+from pytest_halprof.pytest_run.project import project_root, stable_id
+from pytest_halprof.pytest_run.settings import ADJUST_SETTINGS, Settings
+from pytest_halprof.reports.files import ReportFiles
+from pytest_halprof.revisions.own_code import OwnCode
+from pytest_halprof.revisions.revision import ANSWER, RESULTS, Answer, Order
+
+# Long enough to be worth a process, and short enough for the machine to stay much the same.
+_LEAST_SECONDS = 0.6
+
+
+class SidePlugin:
+    def __init__(self, order: Order) -> None:
+        self.answer: Answer | None = None
+        self._order, self._scratch = order, Path(order.scratch)
+
+    def pytest_addoption(
+        self, parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager
+    ) -> None:
+        if not pluginmanager.has_plugin("cacheprovider"):
+            parser.addini("cache_dir", "set by `halprof against`, and unused")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        config.stash[ADJUST_SETTINGS] = lambda settings: self._adjusted(config, settings)
+        # Workers would disturb each other, and would import whatever is installed.
+        if hasattr(config.option, "numprocesses"):
+            config.option.numprocesses = 0
+        if self._order.tests is not None:
+            # The first run has written any report, and no later one may stop at a failure.
+            config.option.xmlpath, config.option.maxfail = None, 0
+            for name in ("benchmark_json", "benchmark_save", "benchmark_autosave"):
+                if hasattr(config.option, name):
+                    setattr(config.option, name, None)
+        return (yield)
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        config, tests = session.config, self._order.tests
+        if tests is not None and not config.getoption("pyargs"):
+            # The arguments may name a test or a file that this side lacks.
+            files = (project_root(config) / split_test_id(test)[0] for test in tests)
+            config.args = [str(file) for file in dict.fromkeys(files) if file.exists()]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        if self._order.tests is not None:
+            root, wanted = project_root(config), set(self._order.tests)
+            items[:] = [item for item in items if stable_id(item, root) in wanted]
+
+    def _adjusted(self, config: pytest.Config, settings: Settings) -> Settings:
+        policy = settings.policy
+        if policy.updating:
+            raise UsageError("`halprof against` uses no baseline. Leave out --halprof-update.")
+        settings.reports.check(settings.folder)
+        self.answer = Answer(
+            root=str(settings.root),
+            fail_on=sorted(policy.fail_on),
+            copies_only=policy.copies_only,
+            reports=settings.reports,
+            github=settings.github,
+            in_full=config.getoption("verbose") > 0,
+        )
+        return replace(
+            settings,
+            folder=self._scratch / "no-baselines",
+            reports=ReportFiles(json=str(self._scratch / RESULTS)),
+            github=False,
+            policy=replace(
+                policy,
+                # `empty` is for the comparison to judge: a side may be given only skipped tests.
+                fail_on=policy.fail_on & (set(OWN) - {"empty"}),
+                least_seconds=0 if policy.copies_only else _LEAST_SECONDS,
+            ),
+        )
+
+
+def main() -> int:
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    sys.path[:0] = order.search_path
+    own_code, plugin = OwnCode(Path(order.checkout), Path(order.tree)), SidePlugin(order)
+    own_code.install()
+    options = ["--halprof", "-o", f"cache_dir={order.scratch}/cache", "--no-header"]
+    if order.tree != order.checkout:
+        options.append("--continue-on-collection-errors")
+    status = pytest.main([*plugin_arguments(), *order.arguments, *options], plugins=[plugin])
+    if plugin.answer is not None:
+        plugin.answer.foreign = sorted(own_code.foreign_modules())
+        Path(order.scratch, ANSWER).write_bytes(msgspec.json.encode(plugin.answer))
+    return int(status)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

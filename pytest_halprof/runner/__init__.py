@@ -1,0 +1,1 @@
+"""Which calls to make, and when to stop."""

@@ -1,0 +1,1 @@
+"""Baseline and results files."""
