@@ -91,7 +91,7 @@ def scripted_machine(monkeypatch):
     """A machine that is idle, has no page faults, and is as fast as the test says."""
     MACHINE.__init__()
     monkeypatch.setattr(
-        active_backends.HookedBackends, "probes", lambda _, used: [MACHINE] * len(used)
+        active_backends.ActiveBackends, "calibration_work", lambda _, used: [MACHINE] * len(used)
     )
     monkeypatch.setattr(calibration, "host_loop", MACHINE.host_loop)
     monkeypatch.setattr(machine.LoadMeter, "share", lambda _: 0.0)

@@ -17,7 +17,7 @@ from functools import partial
 from profiling import CLOCK
 from pytest_halprof.pytest_run import item_profiler
 real = item_profiler.Measurement
-scripted = {"clock": CLOCK, "with_reference": False}
+scripted = {"clock": CLOCK, "calibrates": False}
 item_profiler.Measurement = lambda *a, **k: real(*a, **k | scripted)
 """
 CODE = "from profiling import spend\ndef stage(): spend({})\n"

@@ -152,7 +152,7 @@ def test_a_hot_helper_is_billed_to_its_caller(warmup):
 
 
 def test_a_hot_helper_is_kept_if_it_is_pinned_or_uses_the_device(device):
-    assert funcs(scripted(loop, 2000, is_pinned=lambda _: True))["tiny"] == (2000, 2)
+    assert funcs(scripted(loop, 2000, keeps_slot=lambda _: True))["tiny"] == (2000, 2)
 
     def step():
         device.fast()

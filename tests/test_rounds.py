@@ -16,7 +16,7 @@ from pytest_halprof.runner.workload import Workload
 
 
 def run(workload, plan):
-    with Measurement(workload, plan, NOWHERE, clock=CLOCK, with_reference=False) as measurement:
+    with Measurement(workload, plan, NOWHERE, clock=CLOCK, calibrates=False) as measurement:
         return measurement.sample(), measurement.result
 
 
@@ -37,7 +37,7 @@ def passes(milliseconds, plan, count):
         calls.append(None)
         spend(milliseconds(len(calls)))
 
-    with Measurement(Workload(call), plan, NOWHERE, clock=CLOCK, with_reference=False) as running:
+    with Measurement(Workload(call), plan, NOWHERE, clock=CLOCK, calibrates=False) as running:
         profile = [running.sample() for _ in range(count)][-1]
         return profile, running.seconds, len(calls)
 

@@ -9,7 +9,7 @@ from pytest_halprof.backends.halide.timeline import Event, What, spans
 from pytest_halprof.checks.timing.rounds import Rounds
 from pytest_halprof.checks.timing.statistics import Rule, judge_times
 from pytest_halprof.profiler.call_tree import Branch
-from pytest_halprof.profiler.sampling import Pools
+from pytest_halprof.profiler.sampling import SampledTimes
 
 ROWS = (*BOOKKEEPING, "A", "B", "C", "B (copy to host)")
 OVERHEAD, IDLE, MALLOC, _, A, B, C, COPY = range(len(ROWS))
@@ -26,11 +26,11 @@ def samples(*funcs):
 
 def shared_out(*rounds):
     """Each Func's microseconds in each round, and their error."""
-    pools, branches = Pools(), {PARTS[i]: Branch("func", "", None) for i in (A, B, C)}
+    times, branches = SampledTimes(), {PARTS[i]: Branch("func", "", None) for i in (A, B, C)}
     for number, events in enumerate(rounds):
-        pools.add(branches, spans([event(What.BEGIN, -1, 0), *events], ROWS, PARTS), True)
-        pools.keep(number)
-    pools.share_out(len(rounds))
+        times.add(branches, spans([event(What.BEGIN, -1, 0), *events], ROWS, PARTS), True)
+        times.keep(number)
+    times.share_out(len(rounds))
     return [
         ([ns / 1000 for ns in branch.sampled.nanoseconds], branch.sampling_error_ns / 1000)
         for branch in branches.values()

@@ -19,7 +19,7 @@ def judged(before, now, passes=(), floor=0, slots=1, shares=KERNEL):
 def rounds(*states, part="kernel"):
     """Ten rounds for each pair of a time and the reference's time."""
     times, levels = zip(*(state for state in states for _ in range(10)), strict=True)
-    return Rounds(times, reference={part: levels})
+    return Rounds(times, calibration={part: levels})
 
 
 @pytest.mark.parametrize("count", [7, 10, 11, 30, 31, 200, 5000])
@@ -104,16 +104,16 @@ def test_host_code_may_feel_a_busy_machine_more_than_the_reference(before, now, 
 
 
 def test_a_faster_device_does_not_cancel_the_allowance_for_a_slower_host():
-    before = Rounds([10] * 10, reference={"host": [1] * 10, "kernel": [2] * 10})
-    now = Rounds([15] * 10, reference={"host": [2] * 10, "kernel": [1] * 10})
+    before = Rounds([10] * 10, calibration={"host": [1] * 10, "kernel": [2] * 10})
+    now = Rounds([15] * 10, calibration={"host": [2] * 10, "kernel": [1] * 10})
     rule = Rule(0.2, shares={"host": 0.5, "kernel": 0.5})
     assert judge_times(before, now, (), rule).doubt == "slower_machine"
 
 
 @pytest.mark.parametrize(("now", "verdict"), [(11, "inconclusive"), (12.1, "regressed")])
 def test_a_faster_reference_does_not_fail_a_copy_that_is_within_the_tolerance(now, verdict):
-    before = Rounds([10] * 10, reference={"copy": [1.15] * 10})
-    after = Rounds([now] * 10, reference={"copy": [1] * 10})
+    before = Rounds([10] * 10, calibration={"copy": [1.15] * 10})
+    after = Rounds([now] * 10, calibration={"copy": [1] * 10})
     assert judge_times(before, after, (), Rule(0.2, shares={"copy": 1})).verdict == verdict
 
 

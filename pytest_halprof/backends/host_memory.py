@@ -4,22 +4,22 @@ from array import array
 from typing import Any
 
 from pytest_halprof.backends.import_watch import imported_library
-from pytest_halprof.backends.protocol import Region
+from pytest_halprof.backends.protocol import MemoryRange
 
 ADDRESSES = "addresses"
 """This process's address space, which SVM and CUDA memory share with the host."""
 _BUILTIN_BUFFERS = (bytes, bytearray, memoryview, array)
 
 
-def region_of(value: Any) -> Region | None:
+def memory_of(value: Any) -> MemoryRange | None:
     """The bytes that a NumPy array or a built-in buffer spans. Runs none of the user's code."""
     numpy = imported_library("numpy")
     if numpy is None or not issubclass(type(value), (numpy.ndarray, *_BUILTIN_BUFFERS)):
         return None
-    return buffer_region(value)
+    return buffer_range(value)
 
 
-def buffer_region(buffer: Any) -> Region | None:
+def buffer_range(buffer: Any) -> MemoryRange | None:
     """The same for anything that a device library accepts as a host buffer."""
     import numpy
 
@@ -29,12 +29,12 @@ def buffer_region(buffer: Any) -> Region | None:
     except (TypeError, ValueError, BufferError):
         return None
     address = view.__array_interface__["data"][0]
-    return strided_region(ADDRESSES, address, view.shape, view.strides, view.itemsize)
+    return strided_range(ADDRESSES, address, view.shape, view.strides, view.itemsize)
 
 
-def strided_region(
+def strided_range(
     space: object, origin: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int
-) -> Region | None:
+) -> MemoryRange | None:
     start, stop = origin, origin + itemsize
     for length, stride in zip(shape, strides, strict=True):
         if length == 0:
@@ -43,4 +43,4 @@ def strided_region(
             start += (length - 1) * stride
         else:
             stop += (length - 1) * stride
-    return Region(space, start, stop)
+    return MemoryRange(space, start, stop)

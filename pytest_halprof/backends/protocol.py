@@ -24,22 +24,22 @@ class Device:
     has_counted_copies: bool = True
 
 
-class Region(NamedTuple):
+class MemoryRange(NamedTuple):
     """A range of bytes in an address space. Unlike an array, it keeps no memory alive."""
 
     space: Hashable
     start: int
     stop: int
 
-    def contains(self, other: "Region") -> bool:
+    def contains(self, other: "MemoryRange") -> bool:
         return self.space == other.space and self.start <= other.start <= other.stop <= self.stop
 
 
 class Copy(NamedTuple):
     direction: Direction
     size: int
-    source: Region | None
-    destination: Region | None
+    source: MemoryRange | None
+    destination: MemoryRange | None
     may_be_staged: bool = False
     """Whether the library may have put the data into a buffer of its own first."""
     name: str | None = None
@@ -86,14 +86,14 @@ class Launch(NamedTuple):
     finish: Callable[[], object]
 
 
-class Ticket(Protocol):
+class PendingEvent(Protocol):
     """An event that was reported without a time."""
 
     def settle(self, elapsed: int) -> None:
         """Supply the time after all. Call it during a turn."""
 
 
-class Sink(Protocol):
+class Recorder(Protocol):
     """Receives events. `elapsed` is in nanoseconds, or None where no sync was possible.
 
     Events are reported during a `turn`. Only one thread has a turn at a time, and its funcs'
@@ -108,7 +108,7 @@ class Sink(Protocol):
     """What Python runs of ours at every call and return."""
 
     @property
-    def turn(self) -> AbstractContextManager[None]: ...
+    def lock(self) -> AbstractContextManager[None]: ...
 
     @property
     def is_tracking(self) -> bool:
@@ -118,16 +118,16 @@ class Sink(Protocol):
     def wants_each_event(self) -> bool:
         """While it does, the `relauncher` must not take any launch."""
 
-    def kernel(self, device: Device, name: str, elapsed: int | None) -> Ticket | None: ...
+    def kernel(self, device: Device, name: str, elapsed: int | None) -> PendingEvent | None: ...
 
     def relauncher(
         self, launches: list[Launch], wait_list_at: int, otherwise: Callable[..., Any]
     ) -> Callable[..., Any]:
         """A cheap hook for those `launches` that wait for nothing. It passes on other calls."""
 
-    def copy(self, device: Device, copy: Copy, elapsed: int | None) -> Ticket | None: ...
+    def copy(self, device: Device, copy: Copy, elapsed: int | None) -> PendingEvent | None: ...
 
-    def work(self, device: Device, elapsed: int | None) -> Ticket | None:
+    def work(self, device: Device, elapsed: int | None) -> PendingEvent | None:
         """Device work with no slot of its own, such as a fill. It is billed to its func."""
 
     def pipeline(self, parts: Sequence[Part], steps: Sequence[Span | PastCopy]) -> None:
@@ -142,7 +142,7 @@ class Sink(Protocol):
     def spent(self, elapsed: int) -> None:
         """The library's own time on the host during a turn. It is billed to the current func."""
 
-    def billed(self) -> int:
+    def attributed(self) -> int:
         """A running total of this thread's reported device and copy times."""
 
     def is_capturing(self) -> bool:
@@ -172,14 +172,14 @@ class Sink(Protocol):
     ) -> None:
         """Work that is in no slot. It lies in the current func, in these, or with none anywhere."""
 
-    def letting_others_in(self) -> AbstractContextManager[None]:
+    def released(self) -> AbstractContextManager[None]:
         """Inside a turn, around code that may wait for another thread. The clock stays still."""
 
     def fail(self, reason: str) -> None:
         """Fail the test, unless this is outside the tracked call."""
 
 
-class Probe(Protocol):
+class CalibrationWork(Protocol):
     """Runs the work in `reference_kernel` to completion, while the back end is not synced."""
 
     @property
@@ -195,8 +195,8 @@ class Probe(Protocol):
 class Backend:
     """Lives for one measurement, from `attach` to `detach`. It overrides what it needs."""
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
 
     def attach(self) -> None:
         """Set the hooks, or raise HookError."""
@@ -223,7 +223,7 @@ class Backend:
     def leave_thread(self) -> None:
         """Called there as that ends, unless the tracked call has ended first."""
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         """Wait for all queued work, as far as that cannot deadlock."""
 
     def may_have_unseen_work(self) -> bool:
@@ -233,7 +233,7 @@ class Backend:
     def is_capturing(self) -> bool:
         return False
 
-    def probes(self, devices: Collection[Device]) -> list[Probe]:
+    def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
         """One for each of these devices that is this back end's."""
         return []
 
@@ -241,10 +241,10 @@ class Backend:
         """Let go of what the call left behind. Raises HookError if it could not be timed."""
 
 
-def start_when_idle(sink: Sink, wait: Callable[[], object]) -> int:
+def start_when_idle(recorder: Recorder, wait: Callable[[], object]) -> int:
     """Waits for earlier work, at its func's expense, and returns the time. Call it in a turn."""
-    clock = sink.clock
+    clock = recorder.clock
     before = clock()
     wait()
-    sink.waited(clock() - before)
+    recorder.waited(clock() - before)
     return clock()

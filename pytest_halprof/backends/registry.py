@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, cast
 
 from pytest_halprof.backends import host_memory
 from pytest_halprof.backends.import_watch import ImportWatch, imported_library
-from pytest_halprof.backends.protocol import Backend, Region, Sink
+from pytest_halprof.backends.protocol import Backend, MemoryRange, Recorder
 from pytest_halprof.errors import HookError
 
 
@@ -26,9 +26,9 @@ class SelfTest(NamedTuple):
 class Adapter(Protocol):
     """The module that implements a back end."""
 
-    def create(self, sink: Sink) -> Backend: ...
+    def create(self, recorder: Recorder) -> Backend: ...
 
-    def region_of(self, value: object) -> Region | None: ...
+    def memory_of(self, value: object) -> MemoryRange | None: ...
 
     def self_tests(self) -> Iterator[SelfTest]: ...
 
@@ -114,27 +114,27 @@ BACKENDS = (
 def watch_for_libraries() -> ImportWatch:
     """Prepare for the libraries that can be hooked only while they are being imported."""
 
-    def tap_cupy() -> None:
-        from pytest_halprof.backends.cupy.tap import install
+    def hook_cupy() -> None:
+        from pytest_halprof.backends.cupy.hooks import install
 
         install()
 
-    def tap_cupys_streams() -> None:
-        from pytest_halprof.backends.cupy.tap import installed
+    def hook_cupys_streams() -> None:
+        from pytest_halprof.backends.cupy.hooks import installed
 
         with suppress(HookError):
             installed().follow_streams(sys.modules["cupy.cuda.stream"])
 
-    before = {} if "cupy._core" in sys.modules else {"cupy._core": tap_cupy}
-    watch = ImportWatch({"cupy.cuda.stream": tap_cupys_streams} if before else {}, before)
+    before = {} if "cupy._core" in sys.modules else {"cupy._core": hook_cupy}
+    watch = ImportWatch({"cupy.cuda.stream": hook_cupys_streams} if before else {}, before)
     watch.start()
     return watch
 
 
-def region_finders() -> list[Callable[[object], Region | None]]:
+def memory_finders() -> list[Callable[[object], MemoryRange | None]]:
     """Functions that locate the memory of a value: one for the host, one per library in use."""
-    finders: list[Callable[[object], Region | None]] = [host_memory.region_of]
+    finders: list[Callable[[object], MemoryRange | None]] = [host_memory.memory_of]
     for spec in filter(BackendSpec.is_imported, BACKENDS):
         with suppress(HookError):  # It is reported to the tests that use the library.
-            finders.append(spec.load().region_of)
+            finders.append(spec.load().memory_of)
     return finders

@@ -69,8 +69,10 @@ def is_recorded_afresh(profile: Profile, slot: Slot) -> bool:
         is_upgraded = profile.versions != profile.baseline_versions
         has_new_speed = slot.doubt in ("slower_machine", "faster_machine")
         return slot.doubt == "noisy_baseline" or (has_new_speed and is_upgraded)
-    gains_reference = bool(profile.wall_reference and profile.wall_s) and not profile.machine_ratio
-    return slot.time_verdict != "unchanged" or gains_reference
+    gains_calibration = (
+        bool(profile.wall_reference and profile.wall_s) and not profile.machine_ratio
+    )
+    return slot.time_verdict != "unchanged" or gains_calibration
 
 
 def accept(

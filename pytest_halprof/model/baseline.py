@@ -43,7 +43,7 @@ class StoredLevels(_Record, frozen=True):
     percent: tuple[_Positive, ...]
 
 
-class StoredReference(_Record, frozen=True):
+class StoredCalibration(_Record, frozen=True):
     host: StoredLevels | None = None
     kernel: StoredLevels | None = None
     copy: StoredLevels | None = None
@@ -63,10 +63,10 @@ class StoredTime(_Record, frozen=True, kw_only=True):
     samples_ns: Annotated[tuple[Count, ...], Meta(min_length=1)]
     sampling_error_ns: Count = 0
     faults: tuple[Count, ...] = ()
-    reference: StoredReference | None = None
+    reference: StoredCalibration | None = None
 
     def __post_init__(self) -> None:
-        parts = filter(None, astuple(self.reference or StoredReference()))
+        parts = filter(None, astuple(self.reference or StoredCalibration()))
         series = [self.faults or self.samples_ns, *(levels.percent for levels in parts)]
         if any(len(values) != len(self.samples_ns) for values in series):
             raise ValueError("faults and reference must have one value for each sample")

@@ -99,7 +99,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An upload that directly follows a download, and whose data is no older than that."""
 
 
-class Reference(Struct, frozen=True):
+class Calibration(Struct, frozen=True):
     """How long fixed work took around each round. What did not run has no values."""
 
     host_s: tuple[Seconds, ...] = ()
@@ -150,8 +150,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     synced_s: Seconds | None = None
     pending_s: Seconds | None = None
     page_faults: Count | None = None
-    reference: Reference | None = None
-    wall_reference: Reference | None = None
+    reference: Calibration | None = None
+    wall_reference: Calibration | None = None
     sync_jitter_s: Seconds | None = None
     other_load: Annotated[float, Meta(ge=0, le=1)] | None = None
     slots: tuple[Slot, ...]

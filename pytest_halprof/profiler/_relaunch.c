@@ -16,13 +16,13 @@ typedef struct {
     Py_ssize_t wait_list_at;
 } Relauncher;
 
-enum { CLOCK, LANES, ACQUIRE, RELEASE, LAUNCHES, OTHERWISE };
+enum { CLOCK, STATES, ACQUIRE, RELEASE, LAUNCHES, OTHERWISE };
 enum { QUEUE, KERNEL, NAME, REAL, FINISH }; /* protocol.Launch */
-enum { FUNC, BRANCH };                      /* lanes.Open */
+enum { FUNC, BRANCH };                      /* thread_state.Open */
 #define PART(self, index) PyTuple_GetItem((self)->parts, index)
 
 #define WORDS(X) \
-    X(stack) X(depth) X(unbilled) X(on_device) X(children) X(count) X(nanoseconds) X(kernel)
+    X(stack) X(depth) X(overhead) X(on_device) X(children) X(count) X(nanoseconds) X(kernel)
 #define DECLARE(word) static PyObject *word##_;
 WORDS(DECLARE)
 
@@ -54,11 +54,11 @@ static void call(PyObject *function) {
 }
 
 /* The next three return a new reference, or NULL if there is none or on failure. */
-static PyObject *find_lane(Relauncher *self) {
+static PyObject *find_state(Relauncher *self) {
     PyObject *thread = PyLong_FromUnsignedLong(PyThread_get_thread_ident());
-    PyObject *lane = thread ? PyDict_GetItemWithError(PART(self, LANES), thread) : NULL;
+    PyObject *state = thread ? PyDict_GetItemWithError(PART(self, STATES), thread) : NULL;
     Py_XDECREF(thread);
-    return lane && !get(lane, depth_) && !PyErr_Occurred() ? Py_NewRef(lane) : NULL;
+    return state && !get(state, depth_) && !PyErr_Occurred() ? Py_NewRef(state) : NULL;
 }
 
 static PyObject *find_launch(Relauncher *self, PyObject *args) {
@@ -77,8 +77,8 @@ static PyObject *find_launch(Relauncher *self, PyObject *args) {
     return NULL;
 }
 
-static PyObject *find_slot(PyObject *lane, PyObject *launch) {
-    PyObject *slot = NULL, *stack = PyObject_GetAttr(lane, stack_);
+static PyObject *find_slot(PyObject *state, PyObject *launch) {
+    PyObject *slot = NULL, *stack = PyObject_GetAttr(state, stack_);
     if (stack && PyList_Size(stack) > 0) {
         PyObject *open = PyList_GetItem(stack, PyList_Size(stack) - 1);
         PyObject *children = PyObject_GetAttr(PyTuple_GetItem(open, BRANCH), children_);
@@ -94,10 +94,10 @@ static PyObject *find_slot(PyObject *lane, PyObject *launch) {
 }
 
 /* Call it with the lock, which it releases. */
-static PyObject *run(Relauncher *self, PyObject *args, PyObject *lane, PyObject *launch,
+static PyObject *run(Relauncher *self, PyObject *args, PyObject *state, PyObject *launch,
                      PyObject *slot, long long stopped) {
     PyObject *finish = PyTuple_GetItem(launch, FINISH), *result = NULL, *type, *error, *traceback;
-    add(lane, depth_, 1);
+    add(state, depth_, 1);
     long long idle = now(self);
     call(finish);
     long long start = now(self);
@@ -105,20 +105,20 @@ static PyObject *run(Relauncher *self, PyObject *args, PyObject *lane, PyObject 
         result = PyObject_Call(PyTuple_GetItem(launch, REAL), args, NULL);
     call(finish);
     long long end = now(self);
-    long long billed = end - (start - idle > self->idle_wait_ns ? idle : start);
+    long long attributed = end - (start - idle > self->idle_wait_ns ? idle : start);
     add(slot, count_, 1);
     add(slot, nanoseconds_, end - start);
-    add(lane, on_device_, billed);
+    add(state, on_device_, attributed);
 
     PyErr_Fetch(&type, &error, &traceback);
     PyObject *earlier_event = self->last_event;
     self->last_event = Py_XNewRef(result);
     Py_XDECREF(earlier_event);
-    add(lane, depth_, -1);
+    add(state, depth_, -1);
     call(PART(self, RELEASE));
     if (type)
         PyErr_Restore(type, error, traceback);
-    add(lane, unbilled_, now(self) - stopped - billed);
+    add(state, overhead_, now(self) - stopped - attributed);
     if (PyErr_Occurred())
         Py_CLEAR(result);
     return result;
@@ -126,26 +126,26 @@ static PyObject *run(Relauncher *self, PyObject *args, PyObject *lane, PyObject 
 
 static PyObject *relaunch(PyObject *object, PyObject *args, PyObject *kwargs) {
     Relauncher *self = (Relauncher *)object;
-    PyObject *lane = NULL, *launch = NULL, *slot = NULL, *result = NULL;
+    PyObject *state = NULL, *launch = NULL, *slot = NULL, *result = NULL;
     long long stopped = now(self);
     if (!PyErr_Occurred() && !(kwargs && PyDict_Size(kwargs)) && (launch = find_launch(self, args))
-        && (lane = find_lane(self)) && (slot = find_slot(lane, launch))
+        && (state = find_state(self)) && (slot = find_slot(state, launch))
         && get(slot, nanoseconds_) < get(slot, count_) * self->tiny_ns && !PyErr_Occurred()
         && as_number(PyObject_CallFunctionObjArgs(PART(self, ACQUIRE), Py_False, NULL)))
-        result = run(self, args, lane, launch, slot, stopped);
+        result = run(self, args, state, launch, slot, stopped);
     else if (!PyErr_Occurred())
         result = PyObject_Call(PART(self, OTHERWISE), args, kwargs);
-    Py_XDECREF(lane);
+    Py_XDECREF(state);
     Py_XDECREF(launch);
     Py_XDECREF(slot);
     return result;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *any, *lanes, *launches;
+    PyObject *any, *states, *launches;
     long long idle_wait_ns, tiny_ns;
     Py_ssize_t wait_list_at;
-    if (!PyArg_ParseTuple(args, "OO!OOO!OnLL", &any, &PyDict_Type, &lanes, &any, &any, &PyList_Type,
+    if (!PyArg_ParseTuple(args, "OO!OOO!OnLL", &any, &PyDict_Type, &states, &any, &any, &PyList_Type,
                           &launches, &any, &wait_list_at, &idle_wait_ns, &tiny_ns))
         return NULL;
     Relauncher *self = (Relauncher *)PyType_GenericAlloc(type, 0);

@@ -2,13 +2,13 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_halprof.backends.protocol import Clock, Launch
-from pytest_halprof.profiler.thread_state import Lanes
+from pytest_halprof.profiler.thread_state import ThreadStates
 
 class Relauncher:
     def __init__(
         self,
         clock: Clock,
-        lanes: Lanes,
+        states: ThreadStates,
         acquire: Callable[[bool], bool],
         release: Callable[[], None],
         launches: list[Launch],

@@ -5,14 +5,14 @@ from functools import partial
 from threading import get_ident
 
 from pytest_halprof.backends.import_watch import ImportWatch
-from pytest_halprof.backends.protocol import Backend, Device, Probe, Sink
+from pytest_halprof.backends.protocol import Backend, CalibrationWork, Device, Recorder
 from pytest_halprof.backends.registry import BACKENDS, BackendSpec
 from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
 
 
-class HookedBackends:
+class ActiveBackends:
     def __init__(self) -> None:
         self.failures: dict[BackendSpec, str] = {}
         self._backends: list[Backend] = []
@@ -20,17 +20,17 @@ class HookedBackends:
         self._synced = False
         self._tracking_thread: int | None = None
 
-    def attach(self, sink: Sink, on_import: Callable[[], None]) -> None:
+    def attach(self, recorder: Recorder, on_import: Callable[[], None]) -> None:
         def attach_late(spec: BackendSpec) -> None:
             if spec.is_imported():
-                with sink.turn:
-                    self._attach(spec, sink)
+                with recorder.lock:
+                    self._attach(spec, recorder)
                     on_import()
 
         late = [spec for spec in BACKENDS if not spec.is_imported()]
         for spec in BACKENDS:
             if spec not in late:
-                self._attach(spec, sink)
+                self._attach(spec, recorder)
         self._watch = ImportWatch({spec.library: partial(attach_late, spec) for spec in late})
         self._watch.start()
 
@@ -63,24 +63,24 @@ class HookedBackends:
     def is_capturing(self) -> bool:
         return any(backend.is_capturing() for backend in self._backends)
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         for backend in self._backends:
-            backend.drain()
+            backend.synchronize()
 
     def may_have_unseen_work(self) -> bool:
         return any(backend.may_have_unseen_work() for backend in self._backends)
 
-    def probes(self, devices: Collection[Device]) -> list[Probe]:
-        return [probe for backend in self._backends for probe in backend.probes(devices)]
+    def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
+        return [work for backend in self._backends for work in backend.calibration_work(devices)]
 
     def end_round(self) -> None:
         for backend in self._backends:
             backend.end_round()
 
-    def _attach(self, spec: BackendSpec, sink: Sink) -> None:
+    def _attach(self, spec: BackendSpec, recorder: Recorder) -> None:
         try:
             # Listed first, so that even an interrupted attach is undone.
-            self._backends.append(backend := spec.load().create(sink))
+            self._backends.append(backend := spec.load().create(recorder))
             try:
                 backend.attach()
             except Exception:

@@ -17,7 +17,7 @@ def sampling_error(duration: float, hits: float, samples: float) -> float:
     return duration * sqrt(share * (1 - share) / (samples + 1))
 
 
-class _Pool:
+class _Place:
     """The spans in one place of one pipeline."""
 
     def __init__(self, owner: Branch | None) -> None:
@@ -38,9 +38,9 @@ class _Pool:
         return sampling_error(duration, self.hits.get(branch, 0), sum(self.hits.values()))
 
 
-class Pools:
+class SampledTimes:
     def __init__(self) -> None:
-        self._pipelines: dict[tuple[Branch, ...], dict[Hashable, _Pool]] = {}
+        self._pipelines: dict[tuple[Branch, ...], dict[Hashable, _Place]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._pipelines)
@@ -48,40 +48,40 @@ class Pools:
     def add(self, branches: Mapping[Part, Branch], spans: Sequence[Span], is_kept: bool) -> None:
         if not branches:
             return
-        pools = self._pipelines.setdefault(tuple(branches.values()), {})
+        places = self._pipelines.setdefault(tuple(branches.values()), {})
         for span in spans if is_kept else ():
             if span.samples is None and span.owner is None:
                 continue
-            if span.place not in pools:
-                pools[span.place] = _Pool(span.owner and branches[span.owner])
-            pool = pools[span.place]
-            pool.spans.nanoseconds += span.nanoseconds
-            pool.spans.on_device += span.nanoseconds * span.on_device
-            pool.spans.faults += span.faults
+            if span.place not in places:
+                places[span.place] = _Place(span.owner and branches[span.owner])
+            place = places[span.place]
+            place.spans.nanoseconds += span.nanoseconds
+            place.spans.on_device += span.nanoseconds * span.on_device
+            place.spans.faults += span.faults
             for part, hits in (span.samples or {}).items():
                 branch = part and branches[part]
-                pool.hits[branch] = pool.hits.get(branch, 0) + hits
+                place.hits[branch] = place.hits.get(branch, 0) + hits
 
     def keep(self, round_number: int) -> None:
-        for pools in self._pipelines.values():
-            for pool in pools.values():
-                pool.spans.keep(round_number)
-                pool.spans.reset()
+        for places in self._pipelines.values():
+            for place in places.values():
+                place.spans.keep(round_number)
+                place.spans.reset()
 
     def share_out(self, rounds: int) -> None:
         """Sets each branch's `sampled` and `sampling_error_ns` anew, for all rounds so far."""
         for branch in (branch for branches in self._pipelines for branch in branches):
             branch.sampled = History(*(array("q", [0] * rounds) for _ in History._fields))
             branch.sampling_error_ns = 0
-        for branches, pools in self._pipelines.items():
+        for branches, places in self._pipelines.items():
             unsampled = set(branches)
-            for pool in pools.values():
-                for branch, share in pool.shares().items():
-                    _give(branch, share, pool.spans.history, pool.error_ns(branch, rounds))
+            for place in places.values():
+                for branch, share in place.shares().items():
+                    _give(branch, share, place.spans.history, place.error_ns(branch, rounds))
                     unsampled.discard(branch)
             # No samples means unmeasured, not free: it could lie in any of the spans.
             for branch in unsampled:
-                errors = (pool.error_ns(branch, rounds) for pool in pools.values())
+                errors = (place.error_ns(branch, rounds) for place in places.values())
                 branch.sampling_error_ns = hypot(branch.sampling_error_ns, max(errors, default=0))
 
 

@@ -33,7 +33,7 @@ class Open(NamedTuple):
     """Set if it is on the timeline."""
 
 
-class Lane:
+class ThreadState:
     """One thread. Its funcs are timed on a clock that runs behind by `unbilled`."""
 
     __slots__ = (
@@ -45,9 +45,9 @@ class Lane:
         "on_device",
         "opaque",
         "open",
+        "overhead",
         "stack",
         "stopped_at",
-        "unbilled",
         "was_busy",
         "watching",
     )
@@ -55,7 +55,7 @@ class Lane:
     def __init__(self) -> None:
         self.stack: list[Open] = []
         self.open: dict[Func, Branch] = {}
-        self.unbilled = self.copying = self.on_device = self.copy_faults = 0
+        self.overhead = self.copying = self.on_device = self.copy_faults = 0
         self.depth = self.stopped_at = self.opaque = 0
         self.entered = 0
         """How many funcs, jobs and watched functions a worker thread is in."""
@@ -68,12 +68,12 @@ class Lane:
 
     def position(self, now: int) -> int:
         """Its clock with its copies put back in."""
-        return now - self.unbilled + self.copying
+        return now - self.overhead + self.copying
 
 
-class Lanes(dict[int, Lane]):
-    def __missing__(self, thread: int) -> Lane:
-        return self.setdefault(thread, Lane())
+class ThreadStates(dict[int, ThreadState]):
+    def __missing__(self, thread: int) -> ThreadState:
+        return self.setdefault(thread, ThreadState())
 
 
 class FaultCounter:
@@ -98,40 +98,40 @@ class FaultCounter:
         return self.count
 
 
-class Turn:
+class ProfilerLock:
     """The clock is read first and last: whatever lies outside the two is billed to the user."""
 
-    __slots__ = ("_clock", "_faults", "_lanes", "lock")
+    __slots__ = ("_clock", "_faults", "_states", "mutex")
 
-    def __init__(self, lanes: Lanes, faults: FaultCounter, clock: Clock) -> None:
-        self._lanes, self._faults, self._clock = lanes, faults, clock
+    def __init__(self, states: ThreadStates, faults: FaultCounter, clock: Clock) -> None:
+        self._states, self._faults, self._clock = states, faults, clock
         # Re-entrant, because a destructor can enqueue work in the middle of a turn.
-        self.lock = threading.RLock()
+        self.mutex = threading.RLock()
 
     def __enter__(self) -> None:
         now = self._clock()
-        self.lock.acquire()
-        lane = self._lanes[get_ident()]
-        if not lane.depth:
-            lane.stopped_at = now
-        lane.depth += 1
+        self.mutex.acquire()
+        state = self._states[get_ident()]
+        if not state.depth:
+            state.stopped_at = now
+        state.depth += 1
         if now >= self._faults.expires:
             self._faults.refresh(now)
 
     @contextmanager
-    def letting_others_in(self) -> Iterator[None]:
-        depth = self._lanes[get_ident()].depth
+    def released(self) -> Iterator[None]:
+        depth = self._states[get_ident()].depth
         for _ in range(depth):
-            self.lock.release()
+            self.mutex.release()
         try:
             yield
         finally:
             for _ in range(depth):
-                self.lock.acquire()
+                self.mutex.acquire()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        lane = self._lanes[get_ident()]
-        lane.depth -= 1
-        self.lock.release()
-        if not lane.depth:
-            lane.unbilled += self._clock() - lane.stopped_at
+        state = self._states[get_ident()]
+        state.depth -= 1
+        self.mutex.release()
+        if not state.depth:
+            state.overhead += self._clock() - state.stopped_at

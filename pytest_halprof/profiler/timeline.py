@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_halprof.backends.protocol import Copy, Part, Region, Span
+from pytest_halprof.backends.protocol import Copy, MemoryRange, Part, Span
 from pytest_halprof.model.results import Event, Slot, Track
 from pytest_halprof.profiler.call_tree import Branch
-from pytest_halprof.profiler.thread_state import Lane
+from pytest_halprof.profiler.thread_state import ThreadState
 
 MOST_EVENTS = 1000
 # A helper's many short calls must leave room for the device's events.
@@ -25,24 +25,24 @@ class _Mark(NamedTuple):
 
 
 class _Download(NamedTuple):
-    destination: Region | None
-    older: list[Region]
+    destination: MemoryRange | None
+    older: list[MemoryRange]
     """The arrays that existed by then, and so were not computed from it."""
 
-    def may_have_led_to(self, source: Region | None) -> bool:
+    def may_have_led_to(self, source: MemoryRange | None) -> bool:
         if source is None or (self.destination and self.destination.contains(source)):
             return True
-        return not any(region.contains(source) for region in self.older)
+        return not any(memory.contains(source) for memory in self.older)
 
 
 class Timeline:
-    def __init__(self, main: Lane, most_events: int) -> None:
+    def __init__(self, main: ThreadState, most_events: int) -> None:
         self.is_on = self.is_cut = False
         self._main, self._most_events = main, most_events
         self._marks: list[_Mark] = []
-        self._origins: dict[Lane, tuple[int, int]] = {}
+        self._origins: dict[ThreadState, tuple[int, int]] = {}
         self._short_calls: Counter[Branch] = Counter()
-        self._downloads: dict[Lane, _Download] = {}
+        self._downloads: dict[ThreadState, _Download] = {}
 
     def begin(self, now: int) -> None:
         self.is_on = True
@@ -52,25 +52,25 @@ class Timeline:
         self.is_on = False
         self._downloads.clear()
 
-    def func(self, lane: Lane, branch: Branch, start: int, now: int) -> None:
+    def func(self, state: ThreadState, branch: Branch, start: int, now: int) -> None:
         """`start` is a `Lane.position`. Funcs that were open when the room ran out still end."""
-        thread, origin = self._origin(lane, now)
-        took = lane.position(now) - start
+        thread, origin = self._origin(state, now)
+        took = state.position(now) - start
         self._short_calls[branch] += took < _SHORT_NS
         if took >= _SHORT_NS or self._short_calls[branch] <= _MOST_SHORT_CALLS:
             self._add(_Mark(branch, "host", start - origin, took, thread))
 
-    def work(self, lane: Lane, branch: Branch, took: int | None) -> None:
+    def work(self, state: ThreadState, branch: Branch, took: int | None) -> None:
         """Call this, `span` and `copy` in a turn, before the time is billed."""
-        self._downloads.pop(lane, None)
-        thread, start = self._now(lane)
+        self._downloads.pop(state, None)
+        thread, start = self._now(state)
         self._add(_Mark(branch, "kernel", start, took, thread))
 
-    def span(self, lane: Lane, span: Span, branches: Mapping[Part, Branch]) -> None:
+    def span(self, state: ThreadState, span: Span, branches: Mapping[Part, Branch]) -> None:
         """Its parts follow each other in the order of their first samples."""
         if span.on_device:
-            self._downloads.pop(lane, None)
-        thread, start = self._now(lane)
+            self._downloads.pop(state, None)
+        thread, start = self._now(state)
         samples = span.samples if span.samples and any(span.samples.values()) else {span.owner: 1}
         for part, hits in samples.items():
             took = round(span.nanoseconds * hits / sum(samples.values()))
@@ -81,14 +81,19 @@ class Timeline:
             start += took
 
     def copy(
-        self, lane: Lane, branch: Branch, copy: Copy, took: int | None, arrays: Iterable[Region]
+        self,
+        state: ThreadState,
+        branch: Branch,
+        copy: Copy,
+        took: int | None,
+        arrays: Iterable[MemoryRange],
     ) -> None:
-        download = self._downloads.pop(lane, None)
+        download = self._downloads.pop(state, None)
         if copy.direction == "to_host":
-            self._downloads[lane] = _Download(copy.destination, list(arrays))
+            self._downloads[state] = _Download(copy.destination, list(arrays))
             download = None
         returns = download is not None and download.may_have_led_to(copy.source)
-        thread, start = self._now(lane)
+        thread, start = self._now(state)
         self._add(_Mark(branch, "copy", start, took, thread, copy.size, returns))
 
     def events(self, slots: Sequence[Slot]) -> Iterator[Event]:
@@ -111,13 +116,13 @@ class Timeline:
             self.is_cut = True
             self.end()
 
-    def _now(self, lane: Lane) -> tuple[int, int]:
-        thread, origin = self._origin(lane, lane.stopped_at)
-        return thread, lane.position(lane.stopped_at) - origin
+    def _now(self, state: ThreadState) -> tuple[int, int]:
+        thread, origin = self._origin(state, state.stopped_at)
+        return thread, state.position(state.stopped_at) - origin
 
-    def _origin(self, lane: Lane, now: int) -> tuple[int, int]:
+    def _origin(self, state: ThreadState, now: int) -> tuple[int, int]:
         """A worker's clock is set by the measuring thread's, when it is first seen."""
-        if lane not in self._origins:
+        if state not in self._origins:
             elapsed = self._main.position(now) - self._origins[self._main][1]
-            self._origins[lane] = len(self._origins), lane.position(now) - elapsed
-        return self._origins[lane]
+            self._origins[state] = len(self._origins), state.position(now) - elapsed
+        return self._origins[state]

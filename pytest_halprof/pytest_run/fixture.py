@@ -11,7 +11,7 @@ import pytest
 
 from pytest_halprof.checks.budget_keywords import parse_budget, parse_name
 from pytest_halprof.errors import UsageError, suggest
-from pytest_halprof.profiler.naming.buffers import nameable_region
+from pytest_halprof.profiler.naming.buffers import nameable_range
 from pytest_halprof.pytest_run.markers import Options, marked_budgets, marked_options
 from pytest_halprof.runner.command import Command, Completed, Word
 from pytest_halprof.runner.workload import Workload
@@ -19,14 +19,14 @@ from pytest_halprof.units import parse_time
 
 if TYPE_CHECKING:
     from pytest_halprof.model.results import Profile
-    from pytest_halprof.pytest_run.item_profiler import TestProfiler
+    from pytest_halprof.pytest_run.item_profiler import ItemProfiler
 
 __tracebackhide__ = True
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-PROFILER: pytest.StashKey[TestProfiler] = pytest.StashKey()
+PROFILER: pytest.StashKey[ItemProfiler] = pytest.StashKey()
 _PEDANTIC_KEYWORDS = ("args", "kwargs", "setup", "teardown", "rounds", "warmup_rounds", "label")
 _COMMAND_KEYWORDS = ("cwd", "env", "timeout", "rounds", "warmup_rounds", "label")
 _measuring = threading.Lock()
@@ -48,7 +48,7 @@ def create_fixture(item: pytest.Item) -> Halprof:
 class Halprof:
     """Profiles callables under `--halprof`. In any other run it calls them once."""
 
-    def __init__(self, options: Options, profiler: TestProfiler | None) -> None:
+    def __init__(self, options: Options, profiler: ItemProfiler | None) -> None:
         self._options, self._profiler = options, profiler
         self._labels: set[str | None] = set()
         self._is_closed = False
@@ -137,7 +137,7 @@ class Halprof:
                 f"Names that start with '<' are reserved. Choose another than {name!r}."
             )
         if self._profiler is None:
-            nameable_region(array)
+            nameable_range(array)
         else:
             self._profiler.names.add(array, name)
         return array

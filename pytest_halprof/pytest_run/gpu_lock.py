@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_halprof.errors import FileError
 
 
-class DeviceTurn:
+class GpuLock:
     """Workers that give the same name take turns. Without a name there is nobody to wait for."""
 
     def __init__(self, name: str | None) -> None:
@@ -18,7 +18,7 @@ class DeviceTurn:
         self._is_held = False
 
     @contextmanager
-    def take(self) -> Iterator[None]:
+    def hold(self) -> Iterator[None]:
         if self._path is None or self._is_held:
             yield
             return

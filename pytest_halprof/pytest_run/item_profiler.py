@@ -14,7 +14,7 @@ from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.names import split_test_id
 from pytest_halprof.model.results import Profile
 from pytest_halprof.profiler.naming.buffers import ExplicitNames
-from pytest_halprof.pytest_run.gpu_lock import DeviceTurn
+from pytest_halprof.pytest_run.gpu_lock import GpuLock
 from pytest_halprof.pytest_run.markers import Options
 from pytest_halprof.pytest_run.progress import Progress
 from pytest_halprof.pytest_run.settings import Settings
@@ -28,18 +28,18 @@ from pytest_halprof.storage.store import Store
 __tracebackhide__ = True
 
 
-class Surroundings(NamedTuple):
+class RunContext(NamedTuple):
     """What the tests of one process share."""
 
     settings: Settings
     store: Store
     stopping: Stopping
-    turn: DeviceTurn
+    lock: GpuLock
     progress: Progress
 
 
-class TestProfiler:
-    def __init__(self, test_id: str, line: int | None, surroundings: Surroundings) -> None:
+class ItemProfiler:
+    def __init__(self, test_id: str, line: int | None, context: RunContext) -> None:
         self.test_id, self._line = test_id, line
         self.names = ExplicitNames()
         self.profiles: list[Profile] = []
@@ -47,7 +47,7 @@ class TestProfiler:
         self.has_fixture = False
         self.benchmark_only = False
         self.is_judged = False
-        self._settings, self._store, self._stopping, self._turn, self._progress = surroundings
+        self._settings, self._store, self._stopping, self._lock, self._progress = context
         self._budgets: list[Budget] = []
 
     def start(self, marked_budgets: Iterable[Budget]) -> None:
@@ -68,8 +68,8 @@ class TestProfiler:
             settings.root,
             settings.packages,
             self.names,
-            is_pinned=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
-            with_reference=not settings.policy.copies_only,
+            keeps_slot=lambda func_id: any(budget.names_func(func_id) for budget in budgets),
+            calibrates=not settings.policy.copies_only,
             copies_only=settings.policy.copies_only,
         )
         return self._judge(measurement, options, label)
@@ -112,7 +112,7 @@ class TestProfiler:
             return settings.policy.decide(compare(profile, entries, tolerance, with_times))
 
         with (
-            self._turn.take(),
+            self._lock.hold(),
             self._progress.of(split_test_id(self.test_id)[1]) as on_round,
             create(on_round=on_round) as measurement,
         ):

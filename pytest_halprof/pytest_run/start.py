@@ -4,13 +4,13 @@ import pytest
 
 from pytest_halprof.backends.registry import watch_for_libraries
 from pytest_halprof.errors import UsageError
-from pytest_halprof.pytest_run.gpu_lock import DeviceTurn
-from pytest_halprof.pytest_run.item_profiler import Surroundings
+from pytest_halprof.pytest_run.gpu_lock import GpuLock
+from pytest_halprof.pytest_run.item_profiler import RunContext
 from pytest_halprof.pytest_run.progress import Progress
 from pytest_halprof.pytest_run.run import Run
 from pytest_halprof.pytest_run.settings import Settings, read_settings
 from pytest_halprof.pytest_run.verdicts import Verdicts
-from pytest_halprof.pytest_run.workers import BRIEFING, Controller, read_briefing
+from pytest_halprof.pytest_run.workers import WORKER_INPUT, Controller, read_worker_input
 from pytest_halprof.runner.stopping import Stopping
 from pytest_halprof.storage.store import Store
 from pytest_halprof.text import printable
@@ -18,15 +18,15 @@ from pytest_halprof.text import printable
 
 def start_run(config: pytest.Config) -> None:
     try:
-        settings, store, turn = _settings(config)
+        settings, store, lock = _settings(config)
     except UsageError as error:
         raise pytest.UsageError(printable(str(error))) from None
     register = config.pluginmanager.register
     has_benchmarks = hasattr(config.option, "benchmark_autosave")
     gates_benchmarks = has_benchmarks and settings.gates_benchmarks
     fixtures = {"halprof", *["benchmark"] * gates_benchmarks}
-    surroundings = Surroundings(settings, store, Stopping(settings.policy), turn, Progress(config))
-    register(Verdicts(surroundings, fixtures), "halprof-verdicts")
+    context = RunContext(settings, store, Stopping(settings.policy), lock, Progress(config))
+    register(Verdicts(context, fixtures), "halprof-verdicts")
     if gates_benchmarks:
         from pytest_halprof.pytest_run.benchmark_fixture import BenchmarkGate
 
@@ -42,11 +42,11 @@ def start_run(config: pytest.Config) -> None:
         register(BenchmarkRows(run.outcomes), "halprof-benchmark-rows")
 
 
-def _settings(config: pytest.Config) -> tuple[Settings, Store, DeviceTurn]:
-    if briefing := getattr(config, "workerinput", {}).get(BRIEFING):
+def _settings(config: pytest.Config) -> tuple[Settings, Store, GpuLock]:
+    if given := getattr(config, "workerinput", {}).get(WORKER_INPUT):
         if not (config.getoption("halprof") or config.getoption("halprof_update")):
             config.add_cleanup(watch_for_libraries().stop)
-        return read_briefing(config, briefing)
+        return read_worker_input(config, given)
     settings = read_settings(config)
     settings.reports.check(settings.folder)
-    return settings, Store(settings.folder), DeviceTurn(None)
+    return settings, Store(settings.folder), GpuLock(None)

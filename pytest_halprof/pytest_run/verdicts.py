@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pytest_halprof.model.results import Profile
 from pytest_halprof.pytest_run.fixture import PROFILER
-from pytest_halprof.pytest_run.item_profiler import Surroundings, TestProfiler
+from pytest_halprof.pytest_run.item_profiler import ItemProfiler, RunContext
 from pytest_halprof.pytest_run.project import name_in_module, relative, stable_id
 from pytest_halprof.reports.failure import explain
 from pytest_halprof.text import printable, storable
@@ -32,22 +32,22 @@ class Outcome(msgspec.Struct):
 
 
 class Verdicts:
-    def __init__(self, surroundings: Surroundings, fixtures: set[str]) -> None:
+    def __init__(self, context: RunContext, fixtures: set[str]) -> None:
         """`fixtures` are the names of those that measure."""
-        self._surroundings, self._settings = surroundings, surroundings.settings
+        self._context, self._settings = context, context.settings
         self._fixtures = fixtures
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         """For the whole test: its set-up would disturb another's times. No time-out runs yet."""
-        with self._surroundings.turn.take() if self._may_measure(item) else nullcontext():
+        with self._context.lock.hold() if self._may_measure(item) else nullcontext():
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         test_id = stable_id(item, self._settings.root)
         line = None if item.location[1] is None else max(item.location[1] + 1, 1)
-        item.stash[PROFILER] = TestProfiler(test_id, line, self._surroundings)
+        item.stash[PROFILER] = ItemProfiler(test_id, line, self._context)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -95,7 +95,7 @@ class Verdicts:
     def _may_measure(self, item: pytest.Item) -> bool:
         return not self._fixtures.isdisjoint(getattr(item, "fixturenames", ()))
 
-    def _mistakes(self, item: pytest.Item, profiler: TestProfiler) -> Iterator[str]:
+    def _mistakes(self, item: pytest.Item, profiler: ItemProfiler) -> Iterator[str]:
         for budget in profiler.unused_budgets:
             label = ", and its label must be the measurement's" if budget.label else ""
             yield printable(

@@ -14,20 +14,20 @@ import pytest
 
 from pytest_halprof.errors import FileError, UsageError
 from pytest_halprof.model.baseline import Entry
-from pytest_halprof.pytest_run.gpu_lock import DeviceTurn
+from pytest_halprof.pytest_run.gpu_lock import GpuLock
 from pytest_halprof.pytest_run.project import project_root
 from pytest_halprof.pytest_run.settings import Settings
 from pytest_halprof.storage.store import Store
 
-BRIEFING = "halprof"
+WORKER_INPUT = "halprof"
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _Baselines = Mapping[str, tuple[Entry, ...] | str]
 """Each module's entries, or why they cannot be read."""
 
 
-class _Briefing(msgspec.Struct, forbid_unknown_fields=True):
+class _WorkerInput(msgspec.Struct, forbid_unknown_fields=True):
     settings: Settings
-    turn: str
+    lock: str
     baselines: _Baselines | None = None
     """For a worker that has files of its own. xdist leaves out folders such as .halprof."""
     copy_of_root: str | None = None
@@ -45,27 +45,27 @@ class _SentStore(Store):
         return entries
 
 
-def read_briefing(config: pytest.Config, text: bytes) -> tuple[Settings, Store, DeviceTurn]:
+def read_worker_input(config: pytest.Config, text: bytes) -> tuple[Settings, Store, GpuLock]:
     try:
-        briefing = msgspec.json.decode(text, type=_Briefing, dec_hook=lambda cls, raw: cls(raw))
+        given = msgspec.json.decode(text, type=_WorkerInput, dec_hook=lambda cls, raw: cls(raw))
     except msgspec.ValidationError as error:
         raise UsageError(
             f"This worker cannot read the controller's settings ({error}). Install the same "
             "version of pytest-halprof on both."
         ) from None
-    settings, turn = briefing.settings, DeviceTurn(briefing.turn)
-    if briefing.baselines is None:
-        return settings, Store(settings.folder), turn
-    copy = briefing.copy_of_root and config.invocation_params.dir / briefing.copy_of_root
+    settings, lock = given.settings, GpuLock(given.lock)
+    if given.baselines is None:
+        return settings, Store(settings.folder), lock
+    copy = given.copy_of_root and config.invocation_params.dir / given.copy_of_root
     settings = replace(settings, root=copy or project_root(config))
-    return settings, _SentStore(settings.folder, briefing.baselines), turn
+    return settings, _SentStore(settings.folder, given.baselines), lock
 
 
 class Controller:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
         self._run = secrets.token_hex(8)
-        self._turns: set[str] = set()
+        self._locks: set[str] = set()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
@@ -81,17 +81,17 @@ class Controller:
     def pytest_configure_node(self, node: Any) -> None:
         spec, settings = node.gateway.spec, self._settings
         gpu = spec.env[_VISIBLE] if settings.gpus else ""
-        briefing = _Briefing(settings, f"{self._run}-{gpu.encode().hex()}")
+        given = _WorkerInput(settings, f"{self._run}-{gpu.encode().hex()}")
         if not spec.popen or spec.chdir or spec.via:
-            briefing.baselines = self._baselines
+            given.baselines = self._baselines
             if settings.root.resolve() in node.nodemanager.roots:
-                briefing.copy_of_root = settings.root.resolve().name
-        self._turns.add(briefing.turn)
-        node.workerinput[BRIEFING] = msgspec.json.encode(briefing, enc_hook=os.fspath)
+                given.copy_of_root = settings.root.resolve().name
+        self._locks.add(given.lock)
+        node.workerinput[WORKER_INPUT] = msgspec.json.encode(given, enc_hook=os.fspath)
 
     def pytest_unconfigure(self) -> None:
-        for turn in self._turns:
-            DeviceTurn(turn).remove()
+        for lock in self._locks:
+            GpuLock(lock).remove()
 
     @cached_property
     def _baselines(self) -> _Baselines:

@@ -16,7 +16,7 @@ from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.view import View
 from pytest_halprof.revisions.git_export import checkout_around, commit_of, export, is_clean_at
 from pytest_halprof.revisions.pooling import pool
-from pytest_halprof.revisions.revision import Answer, Run, Side, SideError
+from pytest_halprof.revisions.revision import Reply, Revision, RevisionError, Run
 from pytest_halprof.revisions.scratch import scratch_folder
 from pytest_halprof.text import counted, printable, printable_lines
 
@@ -39,12 +39,12 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
         export(checkout, commit, tree)
         if build is not None:
             _build(build, tree)
-        contest = _Contest(
-            Side("the working tree", checkout, checkout, scratch / "now", arguments),
-            Side(name, checkout, tree, scratch / "before", arguments, _BUILD_HINT),
+        comparison = Comparison(
+            Revision("the working tree", checkout, checkout, scratch / "now", arguments),
+            Revision(name, checkout, tree, scratch / "before", arguments, _BUILD_HINT),
         )
-        contest.measure()
-        return contest.report()
+        comparison.measure()
+        return comparison.report()
 
 
 def _build(command: str, tree: Path) -> None:
@@ -53,11 +53,11 @@ def _build(command: str, tree: Path) -> None:
     )
     if build.returncode:
         message = f"--build failed with status {build.returncode} in the copy of the ref."
-        raise SideError(message, build.stdout.decode(errors="replace"))
+        raise RevisionError(message, build.stdout.decode(errors="replace"))
 
 
-class _Contest:
-    def __init__(self, now: Side, before: Side) -> None:
+class Comparison:
+    def __init__(self, now: Revision, before: Revision) -> None:
         self._now, self._before = now, before
         self._runs: dict[str, list[Run]] = {now.name: [], before.name: []}
         self._judged: dict[_Key, Profile] = {}
@@ -65,20 +65,20 @@ class _Contest:
     def measure(self) -> None:
         first = self._run(self._now, None)
         if not first.results.tests:
-            raise SideError("No test of the working tree measured anything.", first.output)
-        self._pin_root(first.answer)
+            raise RevisionError("No test of the working tree measured anything.", first.output)
+        self._fix_root(first.reply)
         undecided = {profile.id for profile in first.results.tests}
         for pair in range(1, MOST_PAIRS + 1):
             # Now, before, before, now, now...: a steady drift then favours neither.
-            sides = (self._now, self._before) if pair % 2 else (self._before, self._now)
-            for side in sides[pair == 1 :]:
-                self._run(side, undecided)
+            revisions = (self._now, self._before) if pair % 2 else (self._before, self._now)
+            for revision in revisions[pair == 1 :]:
+                self._run(revision, undecided)
             self._judge(undecided)
             undecided = {p.id for p in self._judged.values() if _needs_more(p, pair)} & undecided
             if not undecided:
                 break
         if len(self._uncompared()) == len(self._judged):
-            raise SideError(
+            raise RevisionError(
                 f"{self._before.name} measured none of these tests, so nothing was compared. "
                 + _BUILD_HINT,
                 self._runs[self._before.name][0].output,
@@ -87,30 +87,32 @@ class _Contest:
     def report(self) -> tuple[str, int]:
         first = self._runs[self._now.name][0]
         results = replace(first.results, tests=tuple(self._judged.values()))
-        answer = first.answer
-        view = View(answer.reports, answer.in_full, Path(answer.root) if answer.github else None)
+        reply = first.reply
+        view = View(reply.reports, reply.in_full, Path(reply.root) if reply.github else None)
         text, status = view.conclude(results, self._policy(), list(self._remarks()))
         failures = [
             printable_lines(run.output)
-            for side in (self._before, self._now)
-            for run in self._failed(side)
+            for revision in (self._before, self._now)
+            for run in self._failed(revision)
         ]
         # A test that is new may go uncompared. One that broke in the copy of the ref may not.
         is_incomplete = self._failed(self._before) and self._uncompared()
         status = max(status, len(self._failed(self._now))) or (2 if is_incomplete else 0)
         return "\n\n".join((*failures, text)), status
 
-    def _run(self, side: Side, tests: set[str] | None) -> Run:
-        runs = self._runs[side.name]
-        print(f"halprof: measuring {printable(side.name)}, run {len(runs) + 1}", file=sys.stderr)
-        runs.append(side.run(tests))
+    def _run(self, revision: Revision, tests: set[str] | None) -> Run:
+        runs = self._runs[revision.name]
+        print(
+            f"halprof: measuring {printable(revision.name)}, run {len(runs) + 1}", file=sys.stderr
+        )
+        runs.append(revision.run(tests))
         return runs[-1]
 
-    def _pin_root(self, answer: Answer) -> None:
+    def _fix_root(self, reply: Reply) -> None:
         """Test ids are relative to the root, which a new or untracked ini file could move."""
-        root = self._before.moved(answer.root)
-        pinned = [f"--rootdir={root}"] if root != answer.root and Path(root).is_dir() else []
-        self._before.arguments = [*self._before.arguments, *pinned]
+        root = self._before.moved(reply.root)
+        fixed = [f"--rootdir={root}"] if root != reply.root and Path(root).is_dir() else []
+        self._before.arguments = [*self._before.arguments, *fixed]
 
     def _judge(self, tests: set[str]) -> None:
         before, policy = self._pooled(self._before, tests), self._policy()
@@ -122,9 +124,9 @@ class _Contest:
             compared = compare(profile, entries, tolerance_for(profile), not policy.copies_only)
             self._judged[key] = without_cautions(policy.decide(compared))
 
-    def _pooled(self, side: Side, tests: set[str]) -> dict[_Key, Profile]:
+    def _pooled(self, revision: Revision, tests: set[str]) -> dict[_Key, Profile]:
         profiles: dict[_Key, list[Profile]] = {}
-        for run in self._runs[side.name]:
+        for run in self._runs[revision.name]:
             for profile in run.results.tests:
                 if profile.id in tests:
                     key = profile.id, profile.label
@@ -132,8 +134,8 @@ class _Contest:
         return {key: pool(of_test) for key, of_test in profiles.items()}
 
     def _policy(self) -> Policy:
-        answer = self._runs[self._now.name][0].answer
-        return Policy(frozenset(answer.fail_on), copies_only=answer.copies_only)
+        reply = self._runs[self._now.name][0].reply
+        return Policy(frozenset(reply.fail_on), copies_only=reply.copies_only)
 
     def _uncompared(self) -> list[_Key]:
         """Also those of which the ref made a single call, and the working tree makes many."""
@@ -143,16 +145,16 @@ class _Contest:
             if self._policy().is_missing(test) and not (test.vanished or "copies" in test.failures)
         ]
 
-    def _failed(self, side: Side) -> list[Run]:
-        return [run for run in self._runs[side.name] if run.has_failed][:1]
+    def _failed(self, revision: Revision) -> list[Run]:
+        return [run for run in self._runs[revision.name] if run.has_failed][:1]
 
     def _remarks(self) -> Iterator[str]:
         pairs = counted(len(self._runs[self._before.name]), "pair")
         yield f"The baseline is {self._before.name}, measured in {pairs} of processes."
         yield from (f"  not measured there: {title(*key)}" for key in self._uncompared())
-        for side in (self._before, self._now):
-            if self._failed(side):
-                yield f"Tests failed in {side.name}, as shown above. {side.remedy}".strip()
+        for revision in (self._before, self._now):
+            if self._failed(revision):
+                yield f"Tests failed in {revision.name}, as shown above. {revision.remedy}".strip()
 
 
 def _needs_more(profile: Profile, pairs: int) -> bool:

@@ -47,9 +47,9 @@ def export(checkout: Path, commit: str, target: Path) -> None:
         _git(checkout, remedy, "checkout-index", "--all", f"--prefix={target}/", index=index)
     for entry in filter(None, _git(checkout, remedy, "ls-tree", "-rz", commit).split("\0")):
         details, _, path = entry.partition("\t")
-        mode, _, pinned = details.split()
+        mode, _, its_commit = details.split()
         if mode == _SUBMODULE and (checkout / path / ".git").exists():
-            export(checkout / path, pinned, target / path)
+            export(checkout / path, its_commit, target / path)
 
 
 def _git(folder: Path, remedy: str, *arguments: str, index: Path | None = None) -> str:

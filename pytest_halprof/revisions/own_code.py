@@ -22,7 +22,9 @@ class OwnCode:
         here = checkout / Path.cwd().resolve().relative_to(tree)
         roots = [folder for folder in (here, *here.parents) if folder.is_relative_to(checkout)]
         # A wheel, or an editable install of another checkout, does not say where it came from.
-        folders = [side / root.relative_to(checkout) for root in roots for side in (checkout, tree)]
+        folders = [
+            revision / root.relative_to(checkout) for root in roots for revision in (checkout, tree)
+        ]
         laid_out = {name for folder in folders for name in _packages_in(folder)}
         self._projects = (installed_packages(roots, within=checkout) | laid_out) - {_OURS}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from pytest_halprof.model.results import Node, Profile, Reference, Slot, SlotKey, is_single_call
+from pytest_halprof.model.results import Calibration, Node, Profile, Slot, SlotKey, is_single_call
 
 _Path = tuple[SlotKey, ...]
 
@@ -34,8 +34,8 @@ def pool(profiles: Sequence[Profile]) -> Profile:
         passes=tuple(lengths),
         wall_s=totals[-1].time_s,
         synced_s=median(profile.synced_s or 0 for profile in profiles),
-        reference=_reference([profile.reference for profile in profiles]),
-        wall_reference=_reference([profile.wall_reference for profile in profiles]),
+        reference=_calibration([profile.reference for profile in profiles]),
+        wall_reference=_calibration([profile.wall_reference for profile in profiles]),
         sync_jitter_s=median(jitters) if jitters else None,
         slots=slots(first.slots),
         totals=totals,
@@ -88,10 +88,10 @@ def _joined(parts: Sequence[Slot | Node | None], field: str, lengths: list[int])
     )
 
 
-def _reference(parts: list[Reference | None]) -> Reference | None:
-    columns = zip(*(astuple(part or Reference()) for part in parts), strict=True)
+def _calibration(parts: list[Calibration | None]) -> Calibration | None:
+    columns = zip(*(astuple(part or Calibration()) for part in parts), strict=True)
     joined = [tuple(chain(*column)) if all(column) else () for column in columns]
-    return Reference(*joined) if any(joined) else None
+    return Calibration(*joined) if any(joined) else None
 
 
 def _by_path(profile: Profile) -> dict[_Path, Node]:

@@ -16,16 +16,16 @@ from pytest_halprof.pytest_run.project import project_root, stable_id
 from pytest_halprof.pytest_run.settings import ADJUST_SETTINGS, Settings
 from pytest_halprof.reports.files import ReportFiles
 from pytest_halprof.revisions.own_code import OwnCode
-from pytest_halprof.revisions.revision import ANSWER, RESULTS, Answer, Order
+from pytest_halprof.revisions.revision import REPLY, RESULTS, Reply, Request
 
 # Long enough to be worth a process, and short enough for the machine to stay much the same.
 _LEAST_SECONDS = 0.6
 
 
-class SidePlugin:
-    def __init__(self, order: Order) -> None:
-        self.answer: Answer | None = None
-        self._order, self._scratch = order, Path(order.scratch)
+class RevisionPlugin:
+    def __init__(self, request: Request) -> None:
+        self.reply: Reply | None = None
+        self._request, self._scratch = request, Path(request.scratch)
 
     def pytest_addoption(
         self, parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager
@@ -39,7 +39,7 @@ class SidePlugin:
         # Workers would disturb each other, and would import whatever is installed.
         if hasattr(config.option, "numprocesses"):
             config.option.numprocesses = 0
-        if self._order.tests is not None:
+        if self._request.tests is not None:
             # The first run has written any report, and no later one may stop at a failure.
             config.option.xmlpath, config.option.maxfail = None, 0
             for name in ("benchmark_json", "benchmark_save", "benchmark_autosave"):
@@ -48,7 +48,7 @@ class SidePlugin:
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        config, tests = session.config, self._order.tests
+        config, tests = session.config, self._request.tests
         if tests is not None and not config.getoption("pyargs"):
             # The arguments may name a test or a file that this side lacks.
             files = (project_root(config) / split_test_id(test)[0] for test in tests)
@@ -58,8 +58,8 @@ class SidePlugin:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        if self._order.tests is not None:
-            root, wanted = project_root(config), set(self._order.tests)
+        if self._request.tests is not None:
+            root, wanted = project_root(config), set(self._request.tests)
             items[:] = [item for item in items if stable_id(item, root) in wanted]
 
     def _adjusted(self, config: pytest.Config, settings: Settings) -> Settings:
@@ -67,7 +67,7 @@ class SidePlugin:
         if policy.updating:
             raise UsageError("`halprof against` uses no baseline. Leave out --halprof-update.")
         settings.reports.check(settings.folder)
-        self.answer = Answer(
+        self.reply = Reply(
             root=str(settings.root),
             fail_on=sorted(policy.fail_on),
             copies_only=policy.copies_only,
@@ -90,17 +90,17 @@ class SidePlugin:
 
 
 def main() -> int:
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
-    sys.path[:0] = order.search_path
-    own_code, plugin = OwnCode(Path(order.checkout), Path(order.tree)), SidePlugin(order)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    sys.path[:0] = request.search_path
+    own_code, plugin = OwnCode(Path(request.checkout), Path(request.tree)), RevisionPlugin(request)
     own_code.install()
-    options = ["--halprof", "-o", f"cache_dir={order.scratch}/cache", "--no-header"]
-    if order.tree != order.checkout:
+    options = ["--halprof", "-o", f"cache_dir={request.scratch}/cache", "--no-header"]
+    if request.tree != request.checkout:
         options.append("--continue-on-collection-errors")
-    status = pytest.main([*plugin_arguments(), *order.arguments, *options], plugins=[plugin])
-    if plugin.answer is not None:
-        plugin.answer.foreign = sorted(own_code.foreign_modules())
-        Path(order.scratch, ANSWER).write_bytes(msgspec.json.encode(plugin.answer))
+    status = pytest.main([*plugin_arguments(), *request.arguments, *options], plugins=[plugin])
+    if plugin.reply is not None:
+        plugin.reply.foreign = sorted(own_code.foreign_modules())
+        Path(request.scratch, REPLY).write_bytes(msgspec.json.encode(plugin.reply))
     return int(status)
 
 

@@ -20,7 +20,7 @@ _FINISHED = (0, 1, 5)
 """pytest's statuses for passed, failed and no tests."""
 
 
-class Order(msgspec.Struct):
+class Request(msgspec.Struct):
     checkout: str
     tree: str
     """The folder whose code is to run: the checkout, or a copy of the ref."""
@@ -30,7 +30,7 @@ class Order(msgspec.Struct):
     tests: list[str] | None
 
 
-class Answer(msgspec.Struct):
+class Reply(msgspec.Struct):
     """What the side's own settings were, and which modules were not its own."""
 
     root: str
@@ -42,24 +42,24 @@ class Answer(msgspec.Struct):
     foreign: list[str] = []
 
 
-ANSWER, RESULTS = "answer.json", "results.json"
+REPLY, RESULTS = "answer.json", "results.json"
 
 
 class Run(NamedTuple):
     results: Results
-    answer: Answer
+    reply: Reply
     has_failed: bool
     output: str
 
 
-class SideError(UsageError):
+class RevisionError(UsageError):
     def __init__(self, message: str, output: str) -> None:
         super().__init__(message)
         self.output = output
 
 
 @dataclass
-class Side:
+class Revision:
     name: str
     checkout: Path
     tree: Path
@@ -80,10 +80,10 @@ class Side:
 
     def run(self, tests: Iterable[str] | None = None) -> Run:
         self.scratch.mkdir(exist_ok=True)
-        for name in (ANSWER, RESULTS):
+        for name in (REPLY, RESULTS):
             (self.scratch / name).unlink(missing_ok=True)
         folder = self.moved(os.getcwd())
-        order = Order(
+        request = Request(
             checkout=str(self.checkout),
             tree=str(self.tree),
             scratch=str(self.scratch),
@@ -96,7 +96,7 @@ class Side:
             raise UsageError(f"{self.name} has no folder like this one. Run it from further up.")
         child = subprocess.run(
             [sys.executable, "-P", "-m", "pytest_halprof.revisions.pytest_process"],
-            input=msgspec.json.encode(order),
+            input=msgspec.json.encode(request),
             cwd=folder,
             env=os.environ | self._variables(),
             stdout=subprocess.PIPE,
@@ -114,15 +114,15 @@ class Side:
     def _read(self, status: int, output: str) -> Run:
         if status not in _FINISHED or not (self.scratch / RESULTS).exists():
             message = f"pytest could not measure {self.name}, and ended with status {status}."
-            raise SideError(f"{message} {self.remedy}".strip(), output)
-        answer = msgspec.json.decode((self.scratch / ANSWER).read_bytes(), type=Answer)
-        if answer.foreign:
+            raise RevisionError(f"{message} {self.remedy}".strip(), output)
+        reply = msgspec.json.decode((self.scratch / REPLY).read_bytes(), type=Reply)
+        if reply.foreign:
             raise UsageError(
-                f"{self.name} ran code that is not its own ({', '.join(answer.foreign[:3])}), so "
+                f"{self.name} ran code that is not its own ({', '.join(reply.foreign[:3])}), so "
                 "the comparison would mean nothing. Install the project with `pip install -e`, "
                 "and load its files by paths that are relative to the tests."
             )
-        return Run(read_results(self.scratch / RESULTS), answer, status == 1, output)
+        return Run(read_results(self.scratch / RESULTS), reply, status == 1, output)
 
 
 def is_source(path: Path, checkout: Path) -> bool:

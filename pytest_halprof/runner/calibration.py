@@ -6,8 +6,8 @@ from functools import partial
 from statistics import mean, median, quantiles
 from typing import NamedTuple
 
-from pytest_halprof.backends.protocol import Clock, Probe
-from pytest_halprof.model.results import Reference
+from pytest_halprof.backends.protocol import CalibrationWork, Clock
+from pytest_halprof.model.results import Calibration
 from pytest_halprof.profiler.recorder import RoundWork
 
 # Work that is much shorter than a stage would slip between the time slices of a busy neighbour.
@@ -28,13 +28,13 @@ class Reading(NamedTuple):
     sync: float = 0
 
 
-class Yardstick:
+class Calibrator:
     def __init__(self, clock: Clock) -> None:
         self.failure: str | None = None
         self.is_prepared = False
         self.spent_ns = 0
         self._clock = clock
-        self._probes: Sequence[Probe] = ()
+        self._work: Sequence[CalibrationWork] = ()
         self._host_steps = self._kernel_steps = 0
         self._copies = False
         self._readings: list[Reading] = []
@@ -46,18 +46,20 @@ class Yardstick:
         """Where a round that runs now lies among the readings."""
         return len(self._readings)
 
-    def prepare(self, create_probes: Callable[[], Sequence[Probe]], call: RoundWork) -> None:
+    def prepare(
+        self, create_work: Callable[[], Sequence[CalibrationWork]], call: RoundWork
+    ) -> None:
         """Make each loop last about as long as the call's own work on that side."""
 
         def calibrate() -> None:
             with warnings.catch_warnings(action="ignore"):  # A compiler's, about our kernel.
-                self._probes = self._probes or create_probes()
+                self._work = self._work or create_work()
                 if self._is_held():
                     return
                 self._copy()
                 self._launch(1)
             self._host_steps = self._steps_for(host_loop, call.host_ns)
-            if self._probes:
+            if self._work:
                 self._kernel_steps = self._steps_for(self._launch, call.device_ns)
             self._copies = call.copied_bytes >= _FEWEST_COPIED_BYTES
             self.is_prepared = True
@@ -72,9 +74,9 @@ class Yardstick:
             self._guarded(self._read)
 
     def close(self) -> None:
-        self._probes, self.is_prepared = (), False
+        self._work, self.is_prepared = (), False
 
-    def reference(self, positions: Sequence[int]) -> Reference | None:
+    def reference(self, positions: Sequence[int]) -> Calibration | None:
         """For each round, the median of the four readings around it: one may be a hiccup."""
         if self.failure or not self._readings or not positions:
             return None
@@ -84,7 +86,7 @@ class Yardstick:
         }
         columns = zip(*(around[at] for at in positions), strict=True)
         parts = [column if all(column) else () for column in columns]
-        return Reference(*parts) if any(parts) else None
+        return Calibration(*parts) if any(parts) else None
 
     def sync_jitter_s(self) -> float | None:
         """The span of the middle half of the empty launches, a third of which wake the device."""
@@ -99,7 +101,7 @@ class Yardstick:
     def _read(self) -> None:
         start = self._clock()
         reading = Reading(self._time(host_loop, self._host_steps) * _PER_STEPS / self._host_steps)
-        if self._probes:
+        if self._work:
             syncs = [self._time(self._launch, 0) for _ in range(_SYNCS)]
             self._syncs += syncs
             launch = self._time(self._launch, self._kernel_steps)
@@ -136,15 +138,15 @@ class Yardstick:
         return self._clock() - start
 
     def _is_held(self) -> bool:
-        return any(probe.is_held() for probe in self._probes)
+        return any(work.is_held() for work in self._work)
 
     def _launch(self, steps: int) -> None:
-        for probe in self._probes:
-            probe.launch(steps)
+        for work in self._work:
+            work.launch(steps)
 
     def _copy(self) -> None:
-        for probe in self._probes:
-            probe.copy()
+        for work in self._work:
+            work.copy()
 
 
 def host_loop(steps: int) -> None:

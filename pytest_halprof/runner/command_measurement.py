@@ -17,7 +17,7 @@ from pytest_halprof.model.results import Profile
 from pytest_halprof.profiler.machine import LoadMeter, machine_name
 from pytest_halprof.profiler.recorder import RoundWork
 from pytest_halprof.profiler.summary import wall_total
-from pytest_halprof.runner.calibration import Yardstick
+from pytest_halprof.runner.calibration import Calibrator
 from pytest_halprof.runner.command import Command, Completed
 from pytest_halprof.runner.halide_reports import profile_of
 from pytest_halprof.runner.plan import Plan
@@ -37,14 +37,14 @@ class CommandMeasurement:
         self._command, self._plan, self._on_round = command, plan, on_round
         self._rounds: list[list[Report]] = []
         self._passes: list[int] = []
-        self._yardstick = Yardstick(time.perf_counter_ns)
+        self._calibrator = Calibrator(time.perf_counter_ns)
         self._load = LoadMeter()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._yardstick.close()
+        self._calibrator.close()
 
     def sample(self) -> Profile:
         """Measure once more. The profile covers every pass so far."""
@@ -57,12 +57,12 @@ class CommandMeasurement:
         while batch := plan.next_batch(done, time.perf_counter() - start, self.seconds):
             for _ in range(batch):
                 self._rounds.append(self._run())
-                self._read_yardstick()
+                self._calibrate()
             done += batch
         self._passes.append(done)
         self.seconds += time.perf_counter() - start
         profile = profile_of(self._rounds, machine="")
-        reference = self._yardstick.reference(range(len(self._rounds)))
+        reference = self._calibrator.reference(range(len(self._rounds)))
         if plan.is_single_call:  # One cold run gives no time to judge.
             profile = replace(profile, wall_s=None, totals=(*profile.totals[:-1], wall_total(())))
             reference = None
@@ -87,9 +87,9 @@ class CommandMeasurement:
         self._on_round(len(self._rounds))
         return reports
 
-    def _read_yardstick(self) -> None:
+    def _calibrate(self) -> None:
         """The program's device is out of reach, so only the host's speed is known."""
-        if not self._yardstick.is_prepared:
+        if not self._calibrator.is_prepared:
             run_ns = round(1e9 * sum(report.seconds for report in self._rounds[-1]))
-            self._yardstick.prepare(list, RoundWork(run_ns, 0, 0))
-        self._yardstick.read()
+            self._calibrator.prepare(list, RoundWork(run_ns, 0, 0))
+        self._calibrator.read()

@@ -93,5 +93,5 @@ class _Tree:
             self._samples.setdefault(branch, []).append((error, hits))
 
     def _func_under(self, parent: Branch, identity: str) -> Branch:
-        func = self._funcs.setdefault(identity, Func(identity, None, pinned=True))
+        func = self._funcs.setdefault(identity, Func(identity, None, keeps_slot=True))
         return parent.child("func", "", func)

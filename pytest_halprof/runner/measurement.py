@@ -16,7 +16,7 @@ from pytest_halprof.backends.protocol import Clock
 from pytest_halprof.backends.registry import BACKENDS
 from pytest_halprof.model.names import DIRECTIONS, Kind, func_spellings
 from pytest_halprof.model.results import Profile, Slot, Unobserved
-from pytest_halprof.profiler.active_backends import HookedBackends
+from pytest_halprof.profiler.active_backends import ActiveBackends
 from pytest_halprof.profiler.machine import LoadMeter, machine_name, model_name, page_faults
 from pytest_halprof.profiler.naming.buffers import ExplicitNames
 from pytest_halprof.profiler.recorder import Recorder
@@ -26,7 +26,7 @@ from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.library_use import has_unwatched_library
 from pytest_halprof.profiler.tracing.trackers import create_tracker
 from pytest_halprof.profiler.tracing.user_code import UserCode
-from pytest_halprof.runner.calibration import Yardstick
+from pytest_halprof.runner.calibration import Calibrator
 from pytest_halprof.runner.lazy_results import warning_if_lazy
 from pytest_halprof.runner.plan import Pacer, Plan, settle
 from pytest_halprof.runner.workload import Call, Workload
@@ -64,9 +64,9 @@ class Measurement:
         root: Path,
         packages: Iterable[str] = (),
         names: ExplicitNames | None = None,
-        is_pinned: Callable[[str], bool] = lambda func_id: False,
+        keeps_slot: Callable[[str], bool] = lambda func_id: False,
         clock: Clock = time.perf_counter_ns,
-        with_reference: bool = True,
+        calibrates: bool = True,
         copies_only: bool = False,
         most_events: int = MOST_EVENTS,
         on_round: Callable[[int], None] = lambda rounds: None,
@@ -77,8 +77,8 @@ class Measurement:
         self._workload, self._plan, self._clock = workload, plan, clock
         own_package = str(getattr(workload.target, "__module__", "")).partition(".")[0]
         self._user_code = UserCode(root, filter(None, (*packages, own_package)))
-        self._funcs = Funcs(self._user_code, workload.target, is_pinned)
-        self._backends = HookedBackends()
+        self._funcs = Funcs(self._user_code, workload.target, keeps_slot)
+        self._backends = ActiveBackends()
         names = names or ExplicitNames()
         needs_times = not (copies_only or plan.is_single_call)
         self._recorder = Recorder(
@@ -92,8 +92,8 @@ class Measurement:
         self._has_settled, self._has_run = True, False
         self._laziness: str | None = None
         self._load: LoadMeter | None = None
-        self._yardstick = Yardstick(clock)
-        self._with_reference = with_reference and not plan.is_single_call
+        self._calibrator = Calibrator(clock)
+        self._calibrates = calibrates and not plan.is_single_call
         self._synced_positions: list[int] = []
         self._wall_positions: list[int] = []
 
@@ -110,7 +110,7 @@ class Measurement:
     def __exit__(self, *exception: object) -> None:
         self.result = None
         self._recorder.stop()
-        self._yardstick.close()
+        self._calibrator.close()
         _running.remove(self)
         try:
             self._tracker.close()
@@ -144,19 +144,19 @@ class Measurement:
 
     def _synced_round(self, keep: bool) -> None:
         if keep:
-            self._synced_positions.append(self._yardstick.position)
+            self._synced_positions.append(self._calibrator.position)
         self._round(partial(self._synced, keep=keep), synced=True)
-        self._read_yardstick()
+        self._calibrate()
 
     def _wall_round(self, keep: bool) -> None:
         if keep:
-            self._wall_positions.append(self._yardstick.position)
+            self._wall_positions.append(self._calibrator.position)
         self._round(partial(self._timed, self._wall if keep else _Timings()), synced=False)
-        self._read_yardstick()
+        self._calibrate()
 
     def _pass_clock(self) -> int:
         """A time that the test has set goes to its own code alone."""
-        return self._clock() - (0 if self._plan.is_open_ended else self._yardstick.spent_ns)
+        return self._clock() - (0 if self._plan.is_open_ended else self._calibrator.spent_ns)
 
     def _warm_up(self) -> None:
         """Only the last call is tracked: the first ones compile and import, which that slows."""
@@ -175,21 +175,25 @@ class Measurement:
         self._on_library()  # The first calls may have imported one that has no back end.
         if warmups != 0:
             self._round(partial(self._synced, keep=False), synced=True)
-            if self._recorder.pools:  # So far only a profiled build of the pipeline has run.
+            if (
+                self._recorder.sampled_times
+            ):  # So far only a profiled build of the pipeline has run.
                 self._round(partial(self._timed, _Timings()), synced=False)
-            self._read_yardstick()
+            self._calibrate()
 
-    def _read_yardstick(self) -> None:
-        recorder, yardstick = self._recorder, self._yardstick
-        if self._with_reference and yardstick.is_due():
+    def _calibrate(self) -> None:
+        recorder, calibrator = self._recorder, self._calibrator
+        if self._calibrates and calibrator.is_due():
             self._backends.set_synced(False)
-            if not yardstick.is_prepared:
-                probes = partial(self._backends.probes, recorder.devices_ever_used)
-                yardstick.prepare(probes, recorder.last_round)
-            yardstick.read()
+            if not calibrator.is_prepared:
+                calibration_work = partial(
+                    self._backends.calibration_work, recorder.devices_ever_used
+                )
+                calibrator.prepare(calibration_work, recorder.last_round)
+            calibrator.read()
 
     def _on_library(self) -> None:
-        self._recorder.find_regions()
+        self._recorder.update_finders()
         self._funcs.libraries.is_thorough = bool(self._backends.failures) or has_unwatched_library()
 
     def _round(self, around: Callable[[Call], Any], synced: bool) -> None:
@@ -209,19 +213,19 @@ class Measurement:
                 sys.settrace(tracers[0])
         self._has_run = True
         self._laziness = self._laziness or warning_if_lazy(self.result)
-        self._drain()
+        self._synchronize()
         self._backends.end_round()
         self._on_round(len(self._synced_positions))
 
     def _synced(self, call: Call, keep: bool) -> Any:
         if not self._recorder.synced_ns:
             self._funcs.libraries.note_arguments((*call.args, *call.keywords.values()))
-        self._drain()
+        self._synchronize()
         faults = page_faults()
         self._recorder.begin_round(keep)
         try:
             result = self._tracker.run(call)
-            self._drain()
+            self._synchronize()
         finally:
             self._recorder.end_round()
         if keep:
@@ -229,26 +233,26 @@ class Measurement:
         return result
 
     def _timed(self, timings: _Timings, call: Call) -> Any:
-        self._drain()
+        self._synchronize()
         faults, start = page_faults(), self._clock()
         result = call()
         returned = self._clock()
-        self._drain()
+        self._synchronize()
         end = self._clock()
         timings.nanoseconds.append(end - start)
         timings.faults.append(page_faults() - faults)
         idle = self._clock()
-        self._drain()
+        self._synchronize()
         timings.pending.append(max(end - returned - (self._clock() - idle), 0))
         return result
 
-    def _drain(self) -> None:
-        with self._recorder.turn.lock:
-            self._backends.drain()
+    def _synchronize(self) -> None:
+        with self._recorder.lock.mutex:
+            self._backends.synchronize()
 
     def _profile(self) -> Profile:
         recorder, rounds = self._recorder, sum(self._passes)
-        recorder.pools.share_out(rounds)
+        recorder.sampled_times.share_out(rounds)
         slots, tree = summarize(recorder.root, rounds, self._user_code.display_path)
         backends = sorted({device.backend for device in recorder.devices})
         are_counted = all(device.has_counted_copies for device in recorder.devices)
@@ -270,9 +274,9 @@ class Measurement:
             synced_s=median(recorder.synced_ns) / 1e9,
             pending_s=median(self._wall.pending) / 1e9 if self._wall.pending else None,
             page_faults=median_low(self._page_faults),
-            reference=self._yardstick.reference(self._synced_positions),
-            wall_reference=self._yardstick.reference(self._wall_positions),
-            sync_jitter_s=self._yardstick.sync_jitter_s(),
+            reference=self._calibrator.reference(self._synced_positions),
+            wall_reference=self._calibrator.reference(self._wall_positions),
+            sync_jitter_s=self._calibrator.sync_jitter_s(),
             other_load=self._load.share() if self._load else None,
             slots=slots,
             totals=(*copies, wall),
@@ -307,7 +311,7 @@ class Measurement:
                 f"Only device time is known for {', '.join(uncounted)}, on a thread that was "
                 "already running as the call began."
             )
-        if self._recorder.pools and self._wall.nanoseconds and not self._recorder.devices:
+        if self._recorder.sampled_times and self._wall.nanoseconds and not self._recorder.devices:
             synced, wall = median(self._recorder.synced_ns), median(self._wall.nanoseconds)
             if synced > _INFLATED * wall + _LEAST_INFLATION_NS:
                 yield (
@@ -316,10 +320,10 @@ class Measurement:
                 )
         if not self._has_settled:
             yield "Times were still falling when the warm-up ended. Set more warmup_rounds."
-        if self._yardstick.failure:
+        if self._calibrator.failure:
             yield (
                 "The reference work could not run, so a slow machine would look like slow code "
-                f"({self._yardstick.failure})."
+                f"({self._calibrator.failure})."
             )
         if self._laziness:
             yield self._laziness

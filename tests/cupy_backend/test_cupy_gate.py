@@ -12,7 +12,7 @@ import pytest
 from cuda_device import ON_GPU, PLUGINS, pause_kernel
 from profiling import NOWHERE, measure, slot
 from projects import failure, passes
-from pytest_halprof.backends.cupy import tap
+from pytest_halprof.backends.cupy import hooks
 from pytest_halprof.runner.measurement import Measurement
 from pytest_halprof.runner.plan import Plan
 from pytest_halprof.runner.workload import Workload
@@ -133,7 +133,7 @@ SABOTAGE = {
         "import sys; sys.modules['pytest_halprof.backends.cupy._trampolines'] = None"
     ),
     "launchKernel has an unknown signature": (
-        "from pytest_halprof.backends.cupy import tap; del tap._LETTERS['unsigned int']"
+        "from pytest_halprof.backends.cupy import hooks; del hooks._LETTERS['unsigned int']"
     ),
 }
 
@@ -184,9 +184,9 @@ def test_without_a_driver_other_tests_are_undisturbed(project, monkeypatch):
 
 def test_a_declaration_is_read_exactly():
     declaration = "PyObject *(intptr_t, unsigned int, long, int __pyx_skip_dispatch)"
-    assert tap._letters(declaration) == "O:nI?_"
+    assert hooks._letters(declaration) == "O:nI?_"
     since_cupy_14_3 = "int (__pyx_t_13cupy_backends_4cuda_3api_7runtime_MemoryKind)"
-    assert tap._letters(since_cupy_14_3) == tap._letters("int (cudaMemcpyKind)") == "i:i"
+    assert hooks._letters(since_cupy_14_3) == hooks._letters("int (cudaMemcpyKind)") == "i:i"
 
 
 @pytest.fixture

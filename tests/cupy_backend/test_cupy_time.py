@@ -13,7 +13,7 @@ import pytest
 from cuda_device import pause, pause_kernel
 from profiling import budget, copies, measure, paths, slot
 from pytest_halprof import HalprofError
-from pytest_halprof.backends.cupy import tap
+from pytest_halprof.backends.cupy import hooks
 
 STREAMS = {
     "null": contextlib.nullcontext,
@@ -92,7 +92,7 @@ def unseen_pause(milliseconds):
     argument = ctypes.c_longlong(int(milliseconds * 1e6))
     arguments = ctypes.c_void_p(ctypes.addressof(argument))
     stream = cp.cuda.get_current_stream().ptr
-    launch = tap.installed()._real["launchKernel"]
+    launch = hooks.installed()._real["launchKernel"]
     launch(pause_kernel().kernel.ptr, *[1] * 6, 0, stream, ctypes.addressof(arguments), 0)
 
 
@@ -124,7 +124,7 @@ def test_a_pipeline_of_only_unseen_work_is_still_filed_under_its_device():
 @pytest.mark.parametrize("asks_for_the_stream", [True, False], ids=["as cuFFT", "handed one"])
 def test_a_librarys_work_that_allocates_nothing_is_waited_for(asks_for_the_stream):
     pause(0)
-    kernel, launch = pause_kernel().kernel.ptr, tap.installed()._real["launchKernel"]
+    kernel, launch = pause_kernel().kernel.ptr, hooks.installed()._real["launchKernel"]
     nanoseconds = ctypes.c_longlong(40_000_000)
     arguments = ctypes.c_void_p(ctypes.addressof(nanoseconds))
 
@@ -285,7 +285,7 @@ def test_unseen_work_stays_with_its_func_while_another_thread_is_busy():
 def test_a_host_only_worker_is_counted_and_never_touches_cuda(monkeypatch):
     callers, real = set(), cp.cuda.runtime.getDevice
     spy = lambda: callers.add(threading.get_ident()) or real()  # noqa: E731
-    monkeypatch.setattr(tap.installed().runtime, "getDevice", spy)
+    monkeypatch.setattr(hooks.installed().runtime, "getDevice", spy)
 
     def helper():
         pass
@@ -302,7 +302,7 @@ def test_a_host_only_worker_is_counted_and_never_touches_cuda(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_never_touches_cuda(monkeypatch):
-    runtime, parent = tap.installed().runtime, os.getpid()
+    runtime, parent = hooks.installed().runtime, os.getpid()
     real = runtime.getDevice
     monkeypatch.setattr(
         runtime, "getDevice", lambda: real() if os.getpid() == parent else os._exit(3)

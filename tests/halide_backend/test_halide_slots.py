@@ -28,7 +28,7 @@ from pytest_halprof.profiler.naming.buffers import ExplicitNames
 from pytest_halprof.reports.advice import advice
 
 ROUND_TRIP = [("to_device", "C", 1, BYTES), ("to_host", "B", 1, BYTES)]
-measure = partial(measure, with_reference=False)
+measure = partial(measure, calibrates=False)
 
 
 def seconds(profile, name):

@@ -15,7 +15,7 @@ from halide_pipelines import BYTES, HOST, OPENCL, SIZE, Chain, empty, heavy, on_
 from profiling import copies, measure, slot
 from pytest_halprof.backends.halide.methods import ROLES
 
-measure = partial(measure, with_reference=False)
+measure = partial(measure, calibrates=False)
 
 
 def talking():

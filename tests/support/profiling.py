@@ -58,7 +58,7 @@ def work(milliseconds):
 def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **options):
     clock = CLOCK if scripted else time.perf_counter_ns
     workload = Workload(function, args, setup=setup)
-    options = {"with_reference": not scripted} | options
+    options = {"calibrates": not scripted} | options
     with Measurement(workload, Plan(rounds, warmup), NOWHERE, clock=clock, **options) as running:
         return running.sample()
 

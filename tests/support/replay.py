@@ -19,7 +19,7 @@ from pytest_halprof.checks.accept import accept
 from pytest_halprof.checks.compare import compare
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.model.checks import DEFAULT_TOLERANCE
-from pytest_halprof.model.results import Reference, Results, callers_of
+from pytest_halprof.model.results import Calibration, Results, callers_of
 from pytest_halprof.revisions.pooling import pool
 from pytest_halprof.runner.plan import Plan
 from pytest_halprof.runner.stopping import Stopping
@@ -97,8 +97,8 @@ def _stretch(profile, start, passes):
         tree=tuple(replace(node, samples_s=slots[node.slot].samples_s) for node in profile.tree),
         wall_s=totals[-1].time_s,
         synced_s=sum(slot.time_s for slot in (slots[0], *totals[:-1])),
-        reference=Reference(*map(cut, astuple(profile.reference))),
-        wall_reference=Reference(*map(cut, astuple(profile.wall_reference))),
+        reference=Calibration(*map(cut, astuple(profile.reference))),
+        wall_reference=Calibration(*map(cut, astuple(profile.wall_reference))),
     )
 
 

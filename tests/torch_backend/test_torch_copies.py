@@ -63,7 +63,7 @@ CASES = {
 def test_a_crossing_is_exact(case, mode):
     function, expected = CASES[case]
     with mode():
-        profile = measure(function, rounds=2, with_reference=False)
+        profile = measure(function, rounds=2, calibrates=False)
         CROSSINGS.clear()
         function()
     assert copies(profile) == expected

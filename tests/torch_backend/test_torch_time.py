@@ -33,7 +33,7 @@ def seconds(profile, name):
 
 def product_seconds():
     """By hand."""
-    return measure(lambda: WEIGHT @ WEIGHT, with_reference=False).wall_s
+    return measure(lambda: WEIGHT @ WEIGHT, calibrates=False).wall_s
 
 
 def test_a_product_before_a_download_is_billed_to_its_module_forward_and_backward():

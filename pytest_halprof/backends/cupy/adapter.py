@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any
 
 from pytest_halprof.backends.cupy.backend import CuPyBackend as create
-from pytest_halprof.backends.host_memory import ADDRESSES, strided_region
-from pytest_halprof.backends.protocol import Region
+from pytest_halprof.backends.host_memory import ADDRESSES, strided_range
+from pytest_halprof.backends.protocol import MemoryRange
 from pytest_halprof.backends.registry import SelfTest
 
-__all__ = ["create", "region_of", "self_tests"]
+__all__ = ["create", "memory_of", "self_tests"]
 
 _LENGTH = 1024
 
 
-def region_of(value: Any) -> Region | None:
+def memory_of(value: Any) -> MemoryRange | None:
     # getattr, because this may run while CuPy is still being imported.
     if not issubclass(type(value), getattr(sys.modules.get("cupy"), "ndarray", ())):
         return None
-    return strided_region(ADDRESSES, value.data.ptr, value.shape, value.strides, value.itemsize)
+    return strided_range(ADDRESSES, value.data.ptr, value.shape, value.strides, value.itemsize)
 
 
 def self_tests() -> Iterator[SelfTest]:

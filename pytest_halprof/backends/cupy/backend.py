@@ -6,17 +6,17 @@ from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
-from pytest_halprof.backends.cupy import tap
+from pytest_halprof.backends.cupy import hooks
+from pytest_halprof.backends.cupy.calibration import CuPyCalibration
 from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
-from pytest_halprof.backends.cupy.probe import CuPyProbe
 from pytest_halprof.backends.host_memory import ADDRESSES
 from pytest_halprof.backends.protocol import (
     Backend,
+    CalibrationWork,
     Copy,
     Device,
-    Probe,
-    Region,
-    Sink,
+    MemoryRange,
+    Recorder,
     start_when_idle,
 )
 from pytest_halprof.errors import HookError
@@ -40,64 +40,64 @@ class _ThreadState(threading.local):
 
 
 class CuPyBackend(Backend):
-    def __init__(self, sink: Sink) -> None:
-        super().__init__(sink)
-        self._tap = tap.installed()
-        self._runtime = self._tap.runtime
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self._hooks = hooks.installed()
+        self._runtime = self._hooks.runtime
         self._devices: set[int] = set()
         self._thread = _ThreadState()
         self._thread.is_measuring = True
 
     def attach(self) -> None:
-        self._tap.turn = self._sink.turn
-        self._tap.take_devices_used()
+        self._hooks.lock = self._recorder.lock
+        self._hooks.take_devices_used()
         # Earlier work is billed to nobody, and an earlier error is not this test's.
         with suppress(self._runtime.CUDARuntimeError):
-            self._synchronize(self._tap.devices_ever_used)
+            self._wait_for(self._hooks.devices_ever_used)
 
     def detach(self) -> None:
-        self._tap.set_handler(None)
-        self._tap.turn = nullcontext()
+        self._hooks.set_handler(None)
+        self._hooks.lock = nullcontext()
 
     def set_synced(self, synced: bool) -> None:
-        self._tap.set_handler(self._run if synced else None)
+        self._hooks.set_handler(self._run if synced else None)
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         """Whole devices, because libraries that we cannot see may have used any stream."""
-        if (lookups := self._tap.thread_lookups()) != self._thread.lookups:
+        if (lookups := self._hooks.thread_lookups()) != self._thread.lookups:
             self._thread.lookups = lookups
-            self._sink.unobserved(("kernel",), _LIBRARY_LAUNCHES, is_certain=False)
+            self._recorder.unobserved(("kernel",), _LIBRARY_LAUNCHES, is_certain=False)
         # A thread that has never used CuPy would get a context on device 0 from our calls.
         if not (self._thread.lookups or self._thread.is_measuring):
             return
-        for number in self._tap.take_devices_used():
+        for number in self._hooks.take_devices_used():
             self._devices.add(number)
-            self._sink.saw(_describe(number))
-        self._synchronize(self._devices)
+            self._recorder.saw(_describe(number))
+        self._wait_for(self._devices)
         if not self._devices:
             # A library may have been handed its stream earlier. An error there is not this test's.
             with suppress(self._runtime.CUDARuntimeError):
-                self._synchronize(self._tap.devices_ever_used)
+                self._wait_for(self._hooks.devices_ever_used)
 
     def may_have_unseen_work(self) -> bool:
-        return self._tap.thread_lookups() != self._thread.lookups
+        return self._hooks.thread_lookups() != self._thread.lookups
 
     def is_capturing(self) -> bool:
-        return bool(self._tap.captures)
+        return bool(self._hooks.captures)
 
-    def probes(self, devices: Collection[Device]) -> list[Probe]:
+    def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
         numbers = [number for number in self._devices if _describe(number) in devices]
-        return [CuPyProbe(number, self._sink.is_capturing) for number in numbers]
+        return [CuPyCalibration(number, self._recorder.is_capturing) for number in numbers]
 
     def end_round(self) -> None:
-        if self._tap.captures and self._devices:
+        if self._hooks.captures and self._devices:
             raise HookError(
                 "A graph capture is still open, perhaps from an earlier test, and nothing can wait "
                 "for the device until it ends. Call end_capture(), also after an exception."
             )
 
-    def _synchronize(self, devices: Iterable[int]) -> None:
-        if self._sink.is_capturing():
+    def _wait_for(self, devices: Iterable[int]) -> None:
+        if self._recorder.is_capturing():
             return
         runtime = self._runtime
         for number in tuple(devices):
@@ -112,24 +112,24 @@ class CuPyBackend(Backend):
                 runtime.setDevice(current)
 
     def _run(self, name: str, real: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        sink, runtime = self._sink, self._runtime
-        with sink.turn:
+        recorder, runtime = self._recorder, self._runtime
+        with recorder.lock:
             given = dict(zip(CALLS[name].parameters, args, strict=True))
             stream = given.get("stream", 0)
             if self._is_capturing(stream):
                 return real(*args)  # It joins a graph, and runs when that is launched.
             number = runtime.getDevice()
             self._devices.add(number)
-            if sink.is_capturing():
+            if recorder.is_capturing():
                 result = real(*args)
                 self._report(name, given, _describe(number), None)
                 return result
             finish = partial(runtime.streamSynchronize, stream)
             # A copy shares the bus with every stream; a kernel queues only behind its own.
-            start = start_when_idle(sink, self.drain if CALLS[name].transfer else finish)
+            start = start_when_idle(recorder, self.synchronize if CALLS[name].transfer else finish)
             result = real(*args)
             finish()
-            elapsed = sink.clock() - start
+            elapsed = recorder.clock() - start
             self._report(name, given, _describe(number), elapsed)
             return result
 
@@ -143,17 +143,19 @@ class CuPyBackend(Backend):
             return True  # A spoilt capture or no stream at all: let the real call raise.
 
     def _report(self, name: str, given: Arguments, device: Device, elapsed: int | None) -> None:
-        transfer = CALLS[name].transfer
+        describe = CALLS[name].transfer
         if "f" in given:
-            self._sink.kernel(device, self._tap.kernel_names.get(given["f"], "<kernel>"), elapsed)
+            self._recorder.kernel(
+                device, self._hooks.kernel_names.get(given["f"], "<kernel>"), elapsed
+            )
         elif name == "graphLaunch":
-            self._sink.kernel(device, "<graph>", elapsed)
-        elif transfer and (copy := self._crossing(transfer(given))):
-            self._sink.copy(device, copy, elapsed)
+            self._recorder.kernel(device, "<graph>", elapsed)
+        elif describe and (copy := self._as_copy(describe(given))):
+            self._recorder.copy(device, copy, elapsed)
         else:
-            self._sink.work(device, elapsed)
+            self._recorder.work(device, elapsed)
 
-    def _crossing(self, transfer: Transfer) -> Copy | None:
+    def _as_copy(self, transfer: Transfer) -> Copy | None:
         kind, size, *addresses = transfer
         if kind == _BY_ADDRESS:
             from_device, to_device = map(self._is_on_device, addresses)
@@ -163,7 +165,8 @@ class CuPyBackend(Backend):
         if kind not in (_HOST_TO_DEVICE, _DEVICE_TO_HOST) or not size:
             return None
         source, destination = (
-            Region(ADDRESSES, address, address + size) if address else None for address in addresses
+            MemoryRange(ADDRESSES, address, address + size) if address else None
+            for address in addresses
         )
         direction: Direction = "to_device" if kind == _HOST_TO_DEVICE else "to_host"
         return Copy(direction, int(size), source, destination, may_be_staged=True)
@@ -178,7 +181,7 @@ class CuPyBackend(Backend):
 def _describe(number: int) -> Device:
     import cupy
 
-    runtime = tap.installed().runtime
+    runtime = hooks.installed().runtime
     name = runtime.getDeviceProperties(number)["name"].decode()
     versions = (
         f"cupy {cupy.__version__}",

@@ -8,21 +8,21 @@ import halide as hl
 import numpy
 
 from pytest_halprof.backends.halide.apis import APIS
-from pytest_halprof.backends.halide.memory import region_of
-from pytest_halprof.backends.protocol import Backend, Sink
+from pytest_halprof.backends.halide.memory import memory_of
+from pytest_halprof.backends.protocol import Backend, Recorder
 from pytest_halprof.backends.registry import SelfTest
 from pytest_halprof.errors import HookError
 
-__all__ = ["create", "region_of", "self_tests"]
+__all__ = ["create", "memory_of", "self_tests"]
 
 _LENGTH = 1024
 
 
-def create(sink: Sink) -> Backend:
+def create(recorder: Recorder) -> Backend:
     try:
         from pytest_halprof.backends.halide.backend import HalideBackend
 
-        return HalideBackend(sink)
+        return HalideBackend(recorder)
     except (AttributeError, KeyError) as error:
         raise HookError(
             f"This Halide cannot be profiled ({error}). Install Halide 19 or later."

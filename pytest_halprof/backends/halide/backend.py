@@ -7,23 +7,23 @@ from typing import Any, Protocol
 import halide as hl
 
 from pytest_halprof.backends.halide import methods
+from pytest_halprof.backends.halide.builds import (
+    OTHER_BUILDS,
+    Builds,
+    OtherBuild,
+    is_known,
+    is_profiled,
+    outputs_of,
+    with_profiling,
+)
 from pytest_halprof.backends.halide.gpus import Gpus, device_buffer
 from pytest_halprof.backends.halide.memory import is_bounds_query
 from pytest_halprof.backends.halide.methods import Real
 from pytest_halprof.backends.halide.report_observer import ReportObserver
 from pytest_halprof.backends.halide.runtime import open_runtime
 from pytest_halprof.backends.halide.trials import Trial, Trials
-from pytest_halprof.backends.halide.twins import (
-    CALLABLE_TWINS,
-    CallableTwin,
-    Twins,
-    is_known,
-    is_profiled,
-    outputs_of,
-    with_profiling,
-)
 from pytest_halprof.backends.patching import attribute
-from pytest_halprof.backends.protocol import Backend, Device, Probe, Sink
+from pytest_halprof.backends.protocol import Backend, CalibrationWork, Device, Recorder
 
 __tracebackhide__ = True
 
@@ -71,20 +71,20 @@ def _hook(role: str, real: Real) -> Real:
 
 
 class HalideBackend(Backend):
-    def __init__(self, sink: Sink) -> None:
-        super().__init__(sink)
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
         self._synced = self._has_profiled_code = False
         runtime = open_runtime()
         self._runtime = None if isinstance(runtime, str) else runtime
         self._gpus = Gpus(self._runtime)
         self._observer: Observer
         if isinstance(runtime, str):
-            self._observer = ReportObserver(sink, self._gpus, runtime)
+            self._observer = ReportObserver(recorder, self._gpus, runtime)
         else:
             from pytest_halprof.backends.halide.hooked_observer import HookedObserver
 
-            self._observer = HookedObserver(sink, self._gpus, runtime)
-        self._twins = Twins(self._runtime)
+            self._observer = HookedObserver(recorder, self._gpus, runtime)
+        self._builds = Builds(self._runtime)
         self._trials = Trials()
         self._patches = [
             (attribute(cls, name), vars(cls)[name], _hook(role, methods.function_of(cls, name)))
@@ -104,31 +104,31 @@ class HalideBackend(Backend):
         if not synced:
             self._observer.pause()
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         if not self._synced:
-            self._gpus.drain()
+            self._gpus.synchronize()
 
-    def probes(self, devices: Collection[Device]) -> list[Probe]:
-        return self._gpus.probes(devices)
+    def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
+        return self._gpus.calibration_work(devices)
 
     def realize(self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = args[1] if len(args) == 2 else kwargs.get("target")
         is_mistaken = len(args) + ("target" in kwargs) > 2 or not owner.defined()
         if is_mistaken or not (given is None or isinstance(given, hl.Target)):
             return real(owner, *args, **kwargs)
-        with self._sink.turn:
-            target = self._twins.target_of(owner, given)
+        with self._recorder.lock:
+            target = self._builds.target_of(owner, given)
             self._has_profiled_code |= is_profiled(target)
             trial = self._trial(owner, args, kwargs)
             is_observed = self._synced and trial is None
-            wanted, compiled = with_profiling(target, is_observed), self._twins.compiled
+            wanted, compiled = with_profiling(target, is_observed), self._builds.compiled
             if wanted == target:
                 call = partial(real, owner, *args, **kwargs)
             else:
-                twin, keywords = self._twins.twin(owner, wanted), kwargs | {"target": wanted}
-                call = partial(methods.realize_pipeline, twin, *args[:1], **keywords)
-            if self._twins.compiled > compiled:
-                self._sink.warn(_COMPILING)
+                build, keywords = self._builds.build(owner, wanted), kwargs | {"target": wanted}
+                call = partial(methods.realize_pipeline, build, *args[:1], **keywords)
+            if self._builds.compiled > compiled:
+                self._recorder.warn(_COMPILING)
             if is_observed:
                 outputs = [func.name() for func in outputs_of(owner) for _ in range(func.outputs())]
                 return self._observer.observe(call, target, outputs)[0]
@@ -137,35 +137,35 @@ class HalideBackend(Backend):
     def compile_to_callable(
         self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        with self._sink.turn:
+        with self._recorder.lock:
             compiled = real(owner, *args, **kwargs)
             given = dict(zip(("arguments", "target"), args, strict=False), **kwargs)
             target = given.get("target")
             target = target if is_known(target) else hl.get_jit_target_from_environment()
-            twin = real(owner, given["arguments"], with_profiling(target, not is_profiled(target)))
-            CALLABLE_TWINS[compiled] = CallableTwin(twin, target)
-            self._sink.warn(_COMPILING)
+            build = real(owner, given["arguments"], with_profiling(target, not is_profiled(target)))
+            OTHER_BUILDS[compiled] = OtherBuild(build, target)
+            self._recorder.warn(_COMPILING)
         return compiled
 
     def call(self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        twin, target = CALLABLE_TWINS.get(owner, (None, None))
-        if twin is not None:
+        build, target = OTHER_BUILDS.get(owner, (None, None))
+        if build is not None:
             self._has_profiled_code |= is_profiled(target)
             trial = self._trial(owner, args, kwargs)
             is_observed = self._synced and trial is None
-            owner = owner if is_profiled(target) == is_observed else twin
+            owner = owner if is_profiled(target) == is_observed else build
             if not is_observed:
                 plain = partial(real, owner, *args, **kwargs)
                 return trial(plain) if trial else plain()
         call = partial(real, owner, *args, **kwargs)
-        with self._sink.turn:
+        with self._recorder.lock:
             if not self._synced:
                 return self._observer.silence(call)
             is_query = any(map(is_bounds_query, (*args, *kwargs.values())))
             result, was_profiled = self._observer.observe(call, target, ())
-            if was_profiled and twin is None:
+            if was_profiled and build is None:
                 self._has_profiled_code = True
-                self._sink.warn(_PROFILED_WALL)
+                self._recorder.warn(_PROFILED_WALL)
             elif not was_profiled and not is_query:
                 self._report_unprofiled()
         return result
@@ -174,7 +174,7 @@ class HalideBackend(Backend):
         self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if self._synced and self._runtime and not owner.has_device_allocation():
-            with self._sink.turn:
+            with self._recorder.lock:
                 device_buffer(*args, **kwargs)  # The first use creates what is to be hooked.
         return self.copy_to_host(real, owner, args, kwargs)
 
@@ -184,21 +184,21 @@ class HalideBackend(Backend):
         call = partial(real, owner, *args, **kwargs)
         if not (self._synced and self._runtime):
             return call()
-        with self._sink.turn:
+        with self._recorder.lock:
             return self._observer.observe(call, None, ())[0]
 
     def _report_unprofiled(self) -> None:
         """The hooks count its copies all the same."""
-        if self._sink.needs_times or self._runtime is None:
-            self._sink.fail(_UNPROFILED_CALLABLE)
+        if self._recorder.needs_times or self._runtime is None:
+            self._recorder.fail(_UNPROFILED_CALLABLE)
         else:
-            self._sink.blind_spot(_UNSEEN_FUNCS)
-            self._sink.unobserved(("func", "kernel"), _UNPROFILED_CALLABLE)
+            self._recorder.blind_spot(_UNSEEN_FUNCS)
+            self._recorder.unobserved(("func", "kernel"), _UNPROFILED_CALLABLE)
 
     def _trial(self, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trial | None:
         if self._runtime is not None or not self._synced:
             return None
-        return self._trials.due(owner, (*args, *kwargs.values()), not self._sink.is_tracking)
+        return self._trials.due(owner, (*args, *kwargs.values()), not self._recorder.is_tracking)
 
     def _switch(self, is_on: bool) -> None:
         global _backend

@@ -6,11 +6,11 @@ from typing import Any
 import halide as hl
 
 from pytest_halprof.backends.halide.apis import Api
+from pytest_halprof.backends.halide.calibration import HalideCalibration
 from pytest_halprof.backends.halide.device_names import describe
-from pytest_halprof.backends.halide.probe import HalideProbe
 from pytest_halprof.backends.halide.report import UNKNOWN_DEVICE
 from pytest_halprof.backends.halide.runtime import Runtime, version
-from pytest_halprof.backends.protocol import Device, Probe
+from pytest_halprof.backends.protocol import CalibrationWork, Device
 
 
 class Gpus:
@@ -32,12 +32,16 @@ class Gpus:
             self._devices[api] = Device("halide", name, tuple(versions), is_counted)
         return self._devices[api]
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         for marker in self._markers:
             marker.device_sync()
 
-    def probes(self, used: Collection[Device]) -> list[Probe]:
-        return [HalideProbe(api) for api, device in self._devices.items() if api and device in used]
+    def calibration_work(self, used: Collection[Device]) -> list[CalibrationWork]:
+        return [
+            HalideCalibration(api)
+            for api, device in self._devices.items()
+            if api and device in used
+        ]
 
 
 def device_buffer(*args: Any, **kwargs: Any) -> Any:

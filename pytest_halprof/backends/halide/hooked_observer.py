@@ -7,13 +7,13 @@ from typing import Any
 from pytest_halprof.backends.halide import _event_log
 from pytest_halprof.backends.halide.apis import INTERFACES
 from pytest_halprof.backends.halide.gpus import Gpus
-from pytest_halprof.backends.halide.memory import region_of
+from pytest_halprof.backends.halide.memory import memory_of
 from pytest_halprof.backends.halide.names import BOOKKEEPING, Names, is_anonymous, split_row
 from pytest_halprof.backends.halide.report import NO_KERNELS
 from pytest_halprof.backends.halide.runtime import Runtime
 from pytest_halprof.backends.halide.timeline import Event, What, spans, unpack
 from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import Copy, Device, PastCopy, Region, Sink, Span
+from pytest_halprof.backends.protocol import Copy, Device, MemoryRange, PastCopy, Recorder, Span
 
 __tracebackhide__ = True
 
@@ -29,8 +29,8 @@ _FROM_WORKERS = (
 
 
 class HookedObserver:
-    def __init__(self, sink: Sink, gpus: Gpus, runtime: Runtime) -> None:
-        self._sink, self._gpus, self._runtime = sink, gpus, runtime
+    def __init__(self, recorder: Recorder, gpus: Gpus, runtime: Runtime) -> None:
+        self._recorder, self._gpus, self._runtime = recorder, gpus, runtime
         self._is_connected = False
 
     def observe(
@@ -46,7 +46,7 @@ class HookedObserver:
         finally:
             log, encoded_names = _event_log.end()
         buffers = result if isinstance(result, tuple) else (result,)
-        returned = dict(zip(map(region_of, buffers), outputs, strict=False))
+        returned = dict(zip(map(memory_of, buffers), outputs, strict=False))
         self._report(unpack(log), _Rows.decode(encoded_names), returned)
         return result, bool(encoded_names)
 
@@ -74,7 +74,7 @@ class HookedObserver:
         return self._is_connected
 
     def _report(self, events: list[Event], rows: "_Rows", returned: dict[Any, str]) -> None:
-        sink = self._sink
+        recorder = self._recorder
         funcs = [part for part in rows.parts if part and part.kind == "func"]
 
         def device_of(event: Event) -> Device:
@@ -84,17 +84,17 @@ class HookedObserver:
             return PastCopy(device_of(event), rows.copy(event, returned), event.end - event.start)
 
         steps = spans(events, rows.raw, rows.parts)
-        sink.pipeline(funcs, [as_copy(s) if isinstance(s, Event) else s for s in steps])
+        recorder.pipeline(funcs, [as_copy(s) if isinstance(s, Event) else s for s in steps])
         if any(isinstance(step, Span) and step.on_device for step in steps):
-            sink.unobserved(("kernel",), NO_KERNELS, [func.name for func in funcs])
+            recorder.unobserved(("kernel",), NO_KERNELS, [func.name for func in funcs])
         for event in events:
             if event.what in (What.SAMPLE, What.MEMORY) or event.interface < 0:
                 continue
-            sink.saw(device_of(event))
+            recorder.saw(device_of(event))
             if event.is_worker:
-                sink.warn(_FROM_WORKERS)
+                recorder.warn(_FROM_WORKERS)
             if event.what == What.WAIT:
-                sink.waited(event.end - event.start)
+                recorder.waited(event.end - event.start)
 
 
 class _Rows:
@@ -109,7 +109,7 @@ class _Rows:
 
     def copy(self, event: Event, returned: dict[Any, str]) -> Copy:
         """A buffer that Halide has no name for is named after the user's variable."""
-        host = Region(ADDRESSES, event.low, event.high)
+        host = MemoryRange(ADDRESSES, event.low, event.high)
         row = self.raw[event.func] if 0 <= event.func < len(self.raw) else returned.get(host)
         raw = None if row is None or row in BOOKKEEPING else split_row(row).name
         is_nameless = raw is None or (is_anonymous(raw) and not raw.startswith("f"))

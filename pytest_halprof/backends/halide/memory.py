@@ -6,18 +6,18 @@ import halide as hl
 
 from pytest_halprof.backends.halide.runtime import open_runtime
 from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import Region
+from pytest_halprof.backends.protocol import MemoryRange
 
 
-def region_of(value: Any) -> Region | None:
+def memory_of(value: Any) -> MemoryRange | None:
     if not issubclass(type(value), getattr(hl, "Buffer", ())):
         return None
     runtime = open_runtime()
     if isinstance(runtime, str):
-        return Region(id(value), 0, 0)  # It can be named, though no copy will be traced to it.
+        return MemoryRange(id(value), 0, 0)  # It can be named, though no copy will be traced to it.
     ends = runtime.host_range(value)
-    return ends and Region(ADDRESSES, *ends)
+    return ends and MemoryRange(ADDRESSES, *ends)
 
 
 def is_bounds_query(value: object) -> bool:
-    return isinstance(value, hl.Buffer) and not (region_of(value) or value.has_device_allocation())
+    return isinstance(value, hl.Buffer) and not (memory_of(value) or value.has_device_allocation())

@@ -16,6 +16,7 @@ import halide as hl
 
 from pytest_halprof.backends.halide import methods
 from pytest_halprof.backends.halide.apis import APIS
+from pytest_halprof.backends.halide.builds import with_profiling
 from pytest_halprof.backends.halide.gpus import Gpus
 from pytest_halprof.backends.halide.report import (
     JSON_VARIABLE,
@@ -27,8 +28,7 @@ from pytest_halprof.backends.halide.report import (
     read_output,
     without_reports,
 )
-from pytest_halprof.backends.halide.twins import with_profiling
-from pytest_halprof.backends.protocol import Part, Sink, Span
+from pytest_halprof.backends.protocol import Part, Recorder, Span
 
 __tracebackhide__ = True
 
@@ -39,8 +39,8 @@ _random = random.Random()
 
 
 class ReportObserver:
-    def __init__(self, sink: Sink, gpus: Gpus, reason: str) -> None:
-        self._sink, self._gpus, self._reason = sink, gpus, reason
+    def __init__(self, recorder: Recorder, gpus: Gpus, reason: str) -> None:
+        self._recorder, self._gpus, self._reason = recorder, gpus, reason
 
     def observe(
         self, call: Callable[[], Any], target: Any, outputs: Sequence[str]
@@ -52,7 +52,7 @@ class ReportObserver:
             try:
                 reports = read_output(path, *texts)
             except ReportError as error:
-                self._sink.fail(f"Cannot use Halide's report: {error}")
+                self._recorder.fail(f"Cannot use Halide's report: {error}")
                 return result, True
         reports = [report for report in reports if not report.pipeline.startswith("halprof_")]
         for report in reports:
@@ -70,10 +70,10 @@ class ReportObserver:
         pass
 
     def _report(self, report: Report, target: Any) -> None:
-        self._sink.warn(f"Halide's own report is used, because {self._reason}. {SAMPLED}")
+        self._recorder.warn(f"Halide's own report is used, because {self._reason}. {SAMPLED}")
         if report.uses_device:
             api = next((api for api in APIS if target is not None and api.is_in(target)), None)
-            self._sink.saw(self._gpus.device(api))
+            self._recorder.saw(self._gpus.device(api))
         names, whole = report.names, sum(report.rows.values())
         samples: dict[Part | None, float] = {}
         for row, seconds in report.rows.items():
@@ -81,10 +81,10 @@ class ReportObserver:
             part = part if part and (part.kind == "func" or report.uses_device) else None
             samples[part] = samples.get(part, 0) + (whole and report.samples * seconds / whole)
         span = Span(None, round(report.seconds * 1e9), samples, on_device=report.uses_device)
-        self._sink.pipeline([part for part in samples if part], [span])
+        self._recorder.pipeline([part for part in samples if part], [span])
         if report.uses_device:
             funcs = [part.name for part in samples if part and part.kind == "func"]
-            self._sink.unobserved(("kernel",), NO_KERNELS, funcs)
+            self._recorder.unobserved(("kernel",), NO_KERNELS, funcs)
 
 
 @contextmanager

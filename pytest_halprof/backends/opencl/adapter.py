@@ -7,10 +7,10 @@ import numpy
 import pyopencl as cl
 
 from pytest_halprof.backends.opencl.backend import OpenCLBackend as create
-from pytest_halprof.backends.opencl.memory import region_of
+from pytest_halprof.backends.opencl.memory import memory_of
 from pytest_halprof.backends.registry import SelfTest
 
-__all__ = ["create", "region_of", "self_tests"]
+__all__ = ["create", "memory_of", "self_tests"]
 
 _SOURCE = "__kernel void twice(__global int *x) { x[get_global_id(0)] *= 2; }"
 _LENGTH = 1024

@@ -5,12 +5,19 @@ from typing import Any
 
 import pyopencl as cl
 
+from pytest_halprof.backends.opencl.calibration import OpenCLCalibration
 from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH, MAPPINGS, UNMAP
 from pytest_halprof.backends.opencl.events import Events
 from pytest_halprof.backends.opencl.hooks import Hooks, Real
-from pytest_halprof.backends.opencl.probe import OpenCLProbe
 from pytest_halprof.backends.opencl.queues import Queues
-from pytest_halprof.backends.protocol import Backend, Device, Launch, Probe, Sink, start_when_idle
+from pytest_halprof.backends.protocol import (
+    Backend,
+    CalibrationWork,
+    Device,
+    Launch,
+    Recorder,
+    start_when_idle,
+)
 from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
@@ -22,9 +29,9 @@ _MOST_REMEMBERED = 32
 
 
 class OpenCLBackend(Backend):
-    def __init__(self, sink: Sink) -> None:
-        super().__init__(sink)
-        self._events = Events(sink)
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self._events = Events(recorder)
         self._queues = Queues()
         self._launches: list[Launch] = []
         self._hooks: Hooks | None = None
@@ -40,7 +47,7 @@ class OpenCLBackend(Backend):
                 "or install a PyOpenCL release from 2025.1 to 2026.1."
             ) from None
         for name in self._hooks.reach_aliases():
-            self._sink.warn(
+            self._recorder.warn(
                 f"pyopencl.{name} is held where it cannot be hooked, such as in a default argument "
                 f"or a partial, and calls through that are not seen. Call it as cl.{name}(...).",
                 always=True,
@@ -61,19 +68,21 @@ class OpenCLBackend(Backend):
         if self._hooks is not None:
             self._hooks.apply(everything=synced or not self._queues.predictable)
 
-    def drain(self) -> None:
-        self._queues.drain()
+    def synchronize(self) -> None:
+        self._queues.synchronize()
 
-    def probes(self, devices: Collection[Device]) -> list[Probe]:
+    def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
         queues = self._queues
-        return [OpenCLProbe(*queues.homes[d], queues.held) for d in devices if d in queues.homes]
+        return [
+            OpenCLCalibration(*queues.homes[d], queues.held) for d in devices if d in queues.homes
+        ]
 
     def end_round(self) -> None:
         self._launches.clear()
         self._queues.end_round()
 
     def relauncher(self, otherwise: Real) -> Real:
-        return self._sink.relauncher(
+        return self._recorder.relauncher(
             self._launches, COMMANDS[LAUNCH].parameters.index("wait_for"), otherwise
         )
 
@@ -91,21 +100,21 @@ class OpenCLBackend(Backend):
         # PyOpenCL calls this itself, with the host buffer last.
         self._create(real, args, kwargs, args[-1])
 
-    def create_gate(self, real: Real, args: Args, kwargs: Kwargs) -> None:
+    def create_user_event(self, real: Real, args: Args, kwargs: Kwargs) -> None:
         self._queues.needs_watching = True
         self.set_synced(self._synced)
         real(*args, **kwargs)
 
-    def open_gate(self, real: Real, args: Args, kwargs: Kwargs) -> None:
+    def set_user_event(self, real: Real, args: Args, kwargs: Kwargs) -> None:
         if not self._synced:
             real(*args, **kwargs)
             return
-        with self._sink.turn:
+        with self._recorder.lock:
             self._queues.forget_started()
-            start = self._sink.clock()
+            start = self._recorder.clock()
             real(*args, **kwargs)
             if not self._queues.held():
-                self._queues.settle(self._sink.clock, start)
+                self._queues.settle(self._recorder.clock, start)
 
     def _run(
         self,
@@ -116,8 +125,8 @@ class OpenCLBackend(Backend):
         kwargs: Kwargs,
         default_queue: cl.CommandQueue | None = None,
     ) -> Any:
-        sink, queues = self._sink, self._queues
-        with sink.turn:
+        recorder, queues = self._recorder, self._queues
+        with recorder.lock:
             given = dict(zip(parameters, args, strict=False), **kwargs)
             user_queue = given.get("queue") or default_queue
             if not isinstance(user_queue, cl.CommandQueue):
@@ -132,20 +141,20 @@ class OpenCLBackend(Backend):
             if not queues.is_simple():
                 self._launches.clear()
             if self._synced and not queues.held():
-                start = start_when_idle(self._sink, self.drain)
+                start = start_when_idle(self._recorder, self.synchronize)
                 result = real(*args, **kwargs)
                 queue.handle.finish()
-                self._events.command(name, given, result, queue.device, sink.clock() - start)
-                if name == LAUNCH and queues.is_simple() and not sink.wants_each_event:
+                self._events.command(name, given, result, queue.device, recorder.clock() - start)
+                if name == LAUNCH and queues.is_simple() and not recorder.wants_each_event:
                     self._remember(user_queue, given["kernel"], real, queue.handle.finish)
                 return result
         # This may block until another thread opens a gate, so it must not hold the turn.
         result = real(*args, **kwargs)
         if self._synced or name in MAPPINGS:
-            with sink.turn:
-                ticket = self._events.command(name, given, result, queue.device, None)
-                if ticket is not None:
-                    queues.defer(result[1] if isinstance(result, tuple) else result, ticket)
+            with recorder.lock:
+                pending = self._events.command(name, given, result, queue.device, None)
+                if pending is not None:
+                    queues.defer(result[1] if isinstance(result, tuple) else result, pending)
         return result
 
     def _remember(self, queue: object, kernel: cl.Kernel, real: Real, finish: Real) -> None:
@@ -157,10 +166,10 @@ class OpenCLBackend(Backend):
         if hostbuf is None or not self._synced:
             real(*args, **kwargs)
             return
-        with self._sink.turn:
-            start = start_when_idle(self._sink, self.drain)
+        with self._recorder.lock:
+            start = start_when_idle(self._recorder, self.synchronize)
             real(*args, **kwargs)
-            elapsed = self._sink.clock() - start
+            elapsed = self._recorder.clock() - start
             context = args[0].context
             device = self._queues.device(context, context.devices[0])
             self._events.creation(args[0], hostbuf, device, elapsed)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy
 import pyopencl as cl
 
-from pytest_halprof.backends.host_memory import buffer_region
+from pytest_halprof.backends.host_memory import buffer_range
 from pytest_halprof.backends.opencl.memory import (
     is_svm_allocation,
-    memory_region,
-    svm_region,
+    memory_range,
+    svm_range,
 )
-from pytest_halprof.backends.protocol import Copy, Region
+from pytest_halprof.backends.protocol import Copy, MemoryRange
 from pytest_halprof.model.names import Direction
 
 Arguments = Mapping[str, Any]
@@ -35,7 +35,9 @@ class Command(NamedTuple):
     is_work: bool = True
 
 
-def crossing(direction: Direction, size: int, host: Region | None, device: Region | None) -> Copy:
+def transfer(
+    direction: Direction, size: int, host: MemoryRange | None, device: MemoryRange | None
+) -> Copy:
     ends = (host, device) if direction == "to_device" else (device, host)
     return Copy(direction, int(size), *ends)
 
@@ -44,8 +46,8 @@ def _linear(direction: Direction, offset: str) -> Command:
     def copy(given: Arguments) -> Copy:
         buffer = given["hostbuf"]
         size = buffer.nbytes if isinstance(buffer, numpy.ndarray) else memoryview(buffer).nbytes
-        device = memory_region(given["mem"], given.get(offset, 0), size)
-        return crossing(direction, size, buffer_region(buffer), device)
+        device = memory_range(given["mem"], given.get(offset, 0), size)
+        return transfer(direction, size, buffer_range(buffer), device)
 
     return Command(("queue", "mem", "hostbuf", offset, "wait_for", "is_blocking"), copy)
 
@@ -56,8 +58,8 @@ def _block(direction: Direction, parameters: str) -> Command:
     def copy(given: Arguments) -> Copy:
         memory = given["mem"]
         size = prod(map(int, given["region"])) * _element_size(memory)
-        device = memory_region(memory, 0, 1)
-        return crossing(direction, size, buffer_region(given["hostbuf"]), device)
+        device = memory_range(memory, 0, 1)
+        return transfer(direction, size, buffer_range(given["hostbuf"]), device)
 
     return Command(tuple(parameters.split()), copy)
 
@@ -74,33 +76,33 @@ def _svm_copy(given: Arguments) -> Copy | None:
     size = given.get("byte_count")
     if size is None:
         size = source.size if source.size is not None else destination.size
-    ends = svm_region(source, size), svm_region(destination, size)
+    ends = svm_range(source, size), svm_range(destination, size)
     return Copy("to_host" if from_device else "to_device", int(size), *ends)
 
 
-def _mapped(flags: int, size: int, host: Region | None, device: Region) -> Mapped:
+def _mapped(flags: int, size: int, host: MemoryRange | None, device: MemoryRange) -> Mapped:
     discards = flags & getattr(cl.map_flags, "WRITE_INVALIDATE_REGION", 0)
     return Mapped(
-        None if discards else crossing("to_host", size, host, device),
-        crossing("to_device", size, host, device) if flags & ~cl.map_flags.READ else None,
+        None if discards else transfer("to_host", size, host, device),
+        transfer("to_device", size, host, device) if flags & ~cl.map_flags.READ else None,
     )
 
 
 def _map_buffer(given: Arguments, result: Any) -> Mapped:
     array = result[0]
-    device = memory_region(given["buf"], given["offset"], array.nbytes)
-    return _mapped(given["flags"], array.nbytes, buffer_region(array), device)
+    device = memory_range(given["buf"], given["offset"], array.nbytes)
+    return _mapped(given["flags"], array.nbytes, buffer_range(array), device)
 
 
 def _map_image(given: Arguments, result: Any) -> Mapped:
     image = given["img"]
     size = prod(map(int, given["region"])) * _element_size(image)
-    return _mapped(given["flags"], size, buffer_region(result[0]), memory_region(image, 0, 1))
+    return _mapped(given["flags"], size, buffer_range(result[0]), memory_range(image, 0, 1))
 
 
 def _map_svm(given: Arguments, result: Any) -> Mapped:
     size = given["svm"].size if given.get("size") is None else given["size"]
-    region = svm_region(given["svm"], size)
+    region = svm_range(given["svm"], size)
     return _mapped(given["flags"], size, region, region)
 
 

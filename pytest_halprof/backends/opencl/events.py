@@ -4,48 +4,48 @@ from typing import Any
 
 import pyopencl as cl
 
-from pytest_halprof.backends.host_memory import buffer_region
+from pytest_halprof.backends.host_memory import buffer_range
 from pytest_halprof.backends.opencl.commands import (
     COMMANDS,
     LAUNCH,
     SVM_UNMAP,
     UNMAP,
     Arguments,
-    crossing,
+    transfer,
 )
-from pytest_halprof.backends.opencl.memory import memory_region
+from pytest_halprof.backends.opencl.memory import memory_range
 from pytest_halprof.backends.patching import instance_attributes
-from pytest_halprof.backends.protocol import Copy, Device, Sink, Ticket
+from pytest_halprof.backends.protocol import Copy, Device, PendingEvent, Recorder
 
 _OPEN_MAP = "_halprof_open_map"
 
 
 class Events:
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._svm_write_backs: dict[int, Copy | None] = {}
 
     def command(
         self, name: str, given: Arguments, result: Any, device: Device, elapsed: int | None
-    ) -> Ticket | None:
+    ) -> PendingEvent | None:
         if name == LAUNCH:
-            return self._sink.kernel(device, given["kernel"].function_name, elapsed)
+            return self._recorder.kernel(device, given["kernel"].function_name, elapsed)
         if name != UNMAP and not COMMANDS[name].is_work:
             return None
         copy = self._copy_of(name, given, result, device)
         if copy is None:
-            return self._sink.work(device, elapsed)
-        return self._sink.copy(device, copy, elapsed)
+            return self._recorder.work(device, elapsed)
+        return self._recorder.copy(device, copy, elapsed)
 
     def creation(self, memory: Any, hostbuf: object, device: Device, elapsed: int) -> None:
         if memory.flags & cl.mem_flags.COPY_HOST_PTR:
             size = _image_size(memory) if isinstance(memory, cl.Image) else memory.size
-            ends = buffer_region(hostbuf), memory_region(memory, 0, size)
-            self._sink.copy(device, crossing("to_device", size, *ends), elapsed)
+            ends = buffer_range(hostbuf), memory_range(memory, 0, size)
+            self._recorder.copy(device, transfer("to_device", size, *ends), elapsed)
             return
-        self._sink.waited(elapsed)
+        self._recorder.waited(elapsed)
         if memory.flags & cl.mem_flags.USE_HOST_PTR:
-            self._sink.warn(
+            self._recorder.warn(
                 "A buffer uses host memory in place (USE_HOST_PTR). Any copies that the driver "
                 "makes for it are not counted."
             )
@@ -71,12 +71,12 @@ class Events:
         if "svm" in given:
             self._svm_write_backs[given["svm"].svm_ptr] = mapped.on_unmap
         else:
-            opened = _OpenMap(self._sink, given["queue"], device, mapped.on_unmap)
+            opened = _OpenMap(self._recorder, given["queue"], device, mapped.on_unmap)
             setattr(result[0].base, _OPEN_MAP, opened)
         return mapped.on_map
 
     def _warn_of_unknown_mapping(self) -> None:
-        self._sink.warn(
+        self._recorder.warn(
             "A mapping from before the measurement was released, and its copy to the device is "
             "not counted. Map it inside the measured call, or in `setup`."
         )
@@ -86,9 +86,14 @@ class _OpenMap:
     """Rides on a MemoryMap, whose C++ destructor unmaps without passing any hook."""
 
     def __init__(
-        self, sink: Sink, queue: cl.CommandQueue, device: Device, write_back: Copy | None
+        self, recorder: Recorder, queue: cl.CommandQueue, device: Device, write_back: Copy | None
     ) -> None:
-        self._sink, self.queue, self._device, self._write_back = sink, queue, device, write_back
+        self._recorder, self.queue, self._device, self._write_back = (
+            recorder,
+            queue,
+            device,
+            write_back,
+        )
 
     def close(self) -> Copy | None:
         write_back, self._write_back = self._write_back, None
@@ -96,9 +101,9 @@ class _OpenMap:
 
     def __del__(self) -> None:
         if (write_back := self.close()) is not None:
-            with self._sink.turn:
-                if self._sink.copy(self._device, write_back, None) is not None:
-                    self._sink.warn(
+            with self._recorder.lock:
+                if self._recorder.copy(self._device, write_back, None) is not None:
+                    self._recorder.warn(
                         "A writable mapping was dropped without release(), so its copy to the "
                         "device is counted but not timed. Call array.base.release() to time it."
                     )

@@ -22,8 +22,8 @@ _METHODS = {
     "create_buffer": ("Buffer", "__init__"),
     "create_image": ("Image", "_custom_init"),
     "unmap": ("MemoryMap", "release"),
-    "create_gate": ("UserEvent", "__init__"),
-    "open_gate": ("UserEvent", "set_status"),
+    "create_user_event": ("UserEvent", "__init__"),
+    "set_user_event": ("UserEvent", "set_status"),
 }
 
 
@@ -110,7 +110,7 @@ class Hooks:
         _observer = self._observer
         for constructor in self._constructors:
             constructor.switch_off()
-        self._switch(set(_METHODS) if everything else {"create_gate"}, everything)
+        self._switch(set(_METHODS) if everything else {"create_user_event"}, everything)
 
     def revert(self) -> None:
         global _observer

@@ -6,8 +6,8 @@ from typing import Any
 import numpy
 import pyopencl as cl
 
-from pytest_halprof.backends.host_memory import ADDRESSES, strided_region
-from pytest_halprof.backends.protocol import Region
+from pytest_halprof.backends.host_memory import ADDRESSES, strided_range
+from pytest_halprof.backends.protocol import MemoryRange
 
 _SVM_ALLOCATIONS = tuple(
     getattr(cl._cl, name) for name in ("SVMAllocation", "PooledSVM") if hasattr(cl._cl, name)
@@ -15,17 +15,17 @@ _SVM_ALLOCATIONS = tuple(
 _SVM_POINTER = getattr(cl._cl, "SVMPointer", ())
 
 
-def region_of(value: Any) -> Region | None:
+def memory_of(value: Any) -> MemoryRange | None:
     """The memory of a PyOpenCL object; None for anything else, or once it has been released."""
     arrays = sys.modules.get("pyopencl.array")
     try:
         if issubclass(type(value), cl.MemoryObjectHolder):
-            return memory_region(value)
+            return memory_range(value)
         if issubclass(type(value), _SVM_POINTER):
-            return svm_region(value, value.size or 0)
+            return svm_range(value, value.size or 0)
         if issubclass(type(value), getattr(arrays, "Array", ())):
-            base = region_of(value.base_data)
-            return base and strided_region(
+            base = memory_of(value.base_data)
+            return base and strided_range(
                 base.space,
                 base.start + value.offset,
                 value.shape,
@@ -37,18 +37,18 @@ def region_of(value: Any) -> Region | None:
     return None
 
 
-def memory_region(memory: Any, offset: int = 0, size: int | None = None) -> Region:
+def memory_range(memory: Any, offset: int = 0, size: int | None = None) -> MemoryRange:
     """A part of a buffer or image, by default all of it.
 
     A variable may hold a buffer that has been released and whose handle is in use again. So the
     driver is asked nothing, and the Python object is part of the identity.
     """
     stop = sys.maxsize if size is None else offset + size
-    return Region((id(memory), memory.int_ptr), offset, stop)
+    return MemoryRange((id(memory), memory.int_ptr), offset, stop)
 
 
-def svm_region(pointer: Any, size: int) -> Region:
-    return Region(ADDRESSES, pointer.svm_ptr, pointer.svm_ptr + size)
+def svm_range(pointer: Any, size: int) -> MemoryRange:
+    return MemoryRange(ADDRESSES, pointer.svm_ptr, pointer.svm_ptr + size)
 
 
 def is_svm_allocation(pointer: Any) -> bool:

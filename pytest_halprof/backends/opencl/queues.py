@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from pytest_halprof.backends.protocol import Clock, Device, Ticket
+from pytest_halprof.backends.protocol import Clock, Device, PendingEvent
 
 _COMPLETE = cl.command_execution_status.COMPLETE
 _RUNNING = cl.command_execution_status.RUNNING
@@ -32,8 +32,8 @@ class Queues:
         self._queues: dict[int, Queue] = {}
         self._devices: dict[int, Device] = {}
         self.homes: dict[Device, tuple[cl.Context, cl.Device]] = {}
-        self._gates: list[cl.Event] = []
-        self._deferred: list[tuple[cl.Event, Ticket]] = []
+        self._user_events: list[cl.Event] = []
+        self._deferred: list[tuple[cl.Event, PendingEvent]] = []
         self._rounds = 0
         self.needs_watching = False
 
@@ -51,21 +51,23 @@ class Queues:
 
     def is_simple(self) -> bool:
         """Whether waiting for the one queue is all that `drain` would do."""
-        return len(self._queues) == 1 and not self._gates
+        return len(self._queues) == 1 and not self._user_events
 
     def held(self) -> bool:
-        if self._gates:
-            self._gates = [g for g in self._gates if g.command_execution_status > _COMPLETE]
-        return bool(self._gates)
+        if self._user_events:
+            self._user_events = [
+                g for g in self._user_events if g.command_execution_status > _COMPLETE
+            ]
+        return bool(self._user_events)
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         if not self.held():
             for queue in list(self._queues.values()):
                 queue.handle.finish()
 
-    def defer(self, event: cl.Event, ticket: Ticket) -> None:
+    def defer(self, event: cl.Event, pending: PendingEvent) -> None:
         # A copy of the event, since the user's may keep a host array alive.
-        self._deferred.append((cl.Event.from_int_ptr(event.int_ptr), ticket))
+        self._deferred.append((cl.Event.from_int_ptr(event.int_ptr), pending))
 
     def forget_started(self) -> None:
         """Keep only the deferred commands that can still be timed from their start."""
@@ -74,11 +76,11 @@ class Queues:
     def settle(self, clock: Clock, start: int) -> None:
         """After the last gate has opened, bill each command the time until it is done."""
         deferred, self._deferred = self._deferred, []
-        for event, ticket in deferred:
+        for event, pending in deferred:
             with suppress(cl.Error):  # An aborted command is for the user's own wait to report.
                 event.wait()
                 now = clock()
-                ticket.settle(now - start)
+                pending.settle(now - start)
                 start = now
 
     def end_round(self) -> None:
@@ -101,14 +103,14 @@ class Queues:
 
     def _admit_unfinished(self, event: cl.Event) -> None:
         if event.command_type == cl.command_type.USER:
-            self._add_gate(event)
+            self._add_user_event(event)
         elif (queue := event.command_queue) is not None and queue.int_ptr not in self._queues:
             self._adopt(queue)
 
-    def _add_gate(self, event: cl.Event) -> None:
+    def _add_user_event(self, event: cl.Event) -> None:
         self.needs_watching = True
-        if event not in self._gates:
-            self._gates.append(event)
+        if event not in self._user_events:
+            self._user_events.append(event)
 
     def _adopt(self, user_queue: cl.CommandQueue) -> Queue:
         handle = cl.CommandQueue.from_int_ptr(user_queue.int_ptr)
@@ -129,7 +131,7 @@ class Queues:
             if time.monotonic() > deadline:
                 for candidate in gc.get_objects():
                     if issubclass(type(candidate), cl.UserEvent):
-                        self._add_gate(candidate)
+                        self._add_user_event(candidate)
                 break
             time.sleep(0)
         if not self.held():

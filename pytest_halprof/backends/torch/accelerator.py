@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import Device, Sink
+from pytest_halprof.backends.protocol import Device, Recorder
 
 __tracebackhide__ = True
 
 
 class Accelerator:
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._used: dict[Any, Device] = {}
         self._captures: set[Any] = set()
 
@@ -28,16 +28,16 @@ class Accelerator:
     def use(self, device: Any) -> Device:
         if device not in self._used:
             self._used[device] = describe(device)
-        self._sink.saw(self._used[device])
+        self._recorder.saw(self._used[device])
         return self._used[device]
 
     def among(self, devices: Collection[Device]) -> list[Any]:
         return [device for device, described in self._used.items() if described in devices]
 
-    def drain(self) -> None:
+    def synchronize(self) -> None:
         """Whole devices, so that no side stream is missed."""
         devices = list(self._used) or self._started()
-        if devices and not (self.joins_graph() or self._sink.is_capturing()):
+        if devices and not (self.joins_graph() or self._recorder.is_capturing()):
             self.wait(devices)
 
     @staticmethod

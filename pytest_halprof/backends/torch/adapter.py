@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from pytest_halprof.backends.protocol import Backend, Region, Sink
+from pytest_halprof.backends.protocol import Backend, MemoryRange, Recorder
 from pytest_halprof.backends.registry import SelfTest
 from pytest_halprof.backends.torch.versions import require_supported
 from pytest_halprof.errors import HookError
@@ -13,20 +13,20 @@ from pytest_halprof.errors import HookError
 _LENGTH = 1024
 
 
-def create(sink: Sink) -> Backend:
+def create(recorder: Recorder) -> Backend:
     require_supported()
     from pytest_halprof.backends.torch.backend import TorchBackend
 
-    return TorchBackend(sink)
+    return TorchBackend(recorder)
 
 
-def region_of(value: Any) -> Region | None:
+def memory_of(value: Any) -> MemoryRange | None:
     # getattr, because this may run while PyTorch is still being imported.
     if not issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ())):
         return None
-    from pytest_halprof.backends.torch.tensors import tensor_region
+    from pytest_halprof.backends.torch.tensors import tensor_range
 
-    return tensor_region(value)
+    return tensor_range(value)
 
 
 def self_tests() -> Iterator[SelfTest]:

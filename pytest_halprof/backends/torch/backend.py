@@ -10,14 +10,15 @@ import torch
 
 from pytest_halprof.backends.protocol import (
     Backend,
+    CalibrationWork,
     Device,
-    Probe,
-    Sink,
+    Recorder,
     Variables,
     start_when_idle,
 )
 from pytest_halprof.backends.torch import workers
 from pytest_halprof.backends.torch.accelerator import Accelerator
+from pytest_halprof.backends.torch.calibration import TorchCalibration
 from pytest_halprof.backends.torch.mode import (
     MODE,
     has_any_mode,
@@ -25,7 +26,6 @@ from pytest_halprof.backends.torch.mode import (
     uploading_by_op,
 )
 from pytest_halprof.backends.torch.ops import Op, describe_op
-from pytest_halprof.backends.torch.probe import TorchProbe
 from pytest_halprof.backends.torch.stages import Stages
 from pytest_halprof.backends.torch.tensors import is_dense, tensors_in
 from pytest_halprof.model.names import DIRECTIONS
@@ -50,26 +50,26 @@ _GRAPHS = {
 
 
 class TorchBackend(Backend):
-    def __init__(self, sink: Sink) -> None:
-        super().__init__(sink)
-        self._accelerator = Accelerator(sink)
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self._accelerator = Accelerator(recorder)
         self._kind = self._accelerator.kind
-        self._stages = Stages(sink, self._use_devices_of)
+        self._stages = Stages(recorder, self._use_devices_of)
         self._tracking = ExitStack()
         self._thread: int | None = None
         """The measuring one, during a tracked call."""
 
     def attach(self) -> None:
-        hide_from_compiler(self._sink.tracker_codes)
+        hide_from_compiler(self._recorder.tracker_codes)
         MODE.when_idle = workers.leave_after_this_op
         self._stages.watch()
-        self._sink.watch("torch._tensor_str", "_str_intern", self._printing)
-        self._sink.watch(*_NEW_ACCELERATOR, self._new_accelerator)
+        self._recorder.watch("torch._tensor_str", "_str_intern", self._printing)
+        self._recorder.watch(*_NEW_ACCELERATOR, self._new_accelerator)
         for module, name in _TRACERS:  # What they record may outlive the measurement.
-            self._sink.watch(module, name, lambda _: uploading_by_op(False))
+            self._recorder.watch(module, name, lambda _: uploading_by_op(False))
         for module, cls in _GRAPHS.items():
-            self._sink.watch(module, f"{cls}.capture_begin", self._capture)
-            self._sink.watch(module, f"{cls}.replay", self._replay)
+            self._recorder.watch(module, f"{cls}.capture_begin", self._capture)
+            self._recorder.watch(module, f"{cls}.replay", self._replay)
 
     def detach(self) -> None:
         self.set_tracking(False)
@@ -88,22 +88,22 @@ class TorchBackend(Backend):
         if not self._kind or self._thread is None or workers.has_mode():
             return
         if is_midway and has_any_mode():  # Leaving that one would take ours off in its place.
-            self._sink.unobserved(("kernel", *DIRECTIONS), _IN_ANOTHER_MODE, ())
+            self._recorder.unobserved(("kernel", *DIRECTIONS), _IN_ANOTHER_MODE, ())
         else:
             workers.enter()
 
     def leave_thread(self) -> None:
         workers.leave()
 
-    def drain(self) -> None:
-        self._accelerator.drain()
+    def synchronize(self) -> None:
+        self._accelerator.synchronize()
 
     def is_capturing(self) -> bool:
         return self._accelerator.is_capturing()
 
-    def probes(self, devices: Collection[Device]) -> list[Probe]:
+    def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
         used = self._accelerator.among(devices)
-        return [TorchProbe(device, self._sink.is_capturing) for device in used]
+        return [TorchCalibration(device, self._recorder.is_capturing) for device in used]
 
     def _see_ops(self) -> None:
         """Without an accelerator there is nothing to learn from them, so they are not slowed."""
@@ -123,7 +123,7 @@ class TorchBackend(Backend):
             self._see_ops()
 
     def _run(self, real: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        with self._sink.turn:
+        with self._recorder.lock:
             op = describe_op(real, self._kind)
             tensors = tensors_in((*args, *kwargs.values()))
             in_parts = op.is_composite and all(map(is_dense, tensors))
@@ -134,44 +134,44 @@ class TorchBackend(Backend):
 
     def _run_custom(self, real: Any, /, *args: Any, **kwargs: Any) -> Any:
         """It may wait for another thread that runs ops."""
-        with self._sink.letting_others_in():
+        with self._recorder.released():
             return real(*args, **kwargs)
 
     def _on_device(
         self, op: Op, real: Any, args: Sequence[Any], kwargs: dict[str, Any], devices: list[Any]
     ) -> Any:
-        sink, accelerator = self._sink, self._accelerator
+        recorder, accelerator = self._recorder, self._accelerator
         has_slot = not self._stages.is_in_compiled_code
-        if not op.launches or not (has_slot or op.crossings):
-            start = sink.clock()
+        if not op.launches or not (has_slot or op.transfers):
+            start = recorder.clock()
             result = real(*args, **kwargs)
-            sink.spent(sink.clock() - start)
+            recorder.spent(recorder.clock() - start)
             accelerator.use(devices[0])
             return result
         if accelerator.joins_graph():
             return real(*args, **kwargs)
-        if sink.is_capturing():
+        if recorder.is_capturing():
             result, elapsed = real(*args, **kwargs), None
         else:
             wait = partial(accelerator.wait, devices)
-            start = start_when_idle(sink, wait) - sink.billed()
+            start = start_when_idle(recorder, wait) - recorder.attributed()
             result = real(*args, **kwargs)
             wait()
             # A custom op may use another back end, which has billed its part.
-            elapsed = max(sink.clock() - sink.billed() - start, 0)
+            elapsed = max(recorder.clock() - recorder.attributed() - start, 0)
         device, *_ = map(accelerator.use, devices)
-        copies = list(op.crossings(args, kwargs, result)) if op.crossings else []
+        copies = list(op.transfers(args, kwargs, result)) if op.transfers else []
         if op.is_transfer and copies:
             whole = sum(copy.size for copy in copies)
             for copy in copies:
-                sink.copy(device, copy, elapsed and elapsed * copy.size // whole)
+                recorder.copy(device, copy, elapsed and elapsed * copy.size // whole)
             return result
         if has_slot:
-            sink.kernel(device, op.name, elapsed)
+            recorder.kernel(device, op.name, elapsed)
         else:
-            sink.work(device, elapsed)
+            recorder.work(device, elapsed)
         for copy in copies:
-            sink.copy(device, copy, 0)
+            recorder.copy(device, copy, 0)
         return result
 
     def _devices(self, tensors: list[Any], wanted: Any = None) -> list[Any]:
@@ -203,11 +203,13 @@ class TorchBackend(Backend):
     @contextmanager
     def _replay(self, variables: Variables) -> Iterator[None]:
         """The time to launch it has gone to its func by the end, so the kernel's is the wait."""
-        sink, accelerator = self._sink, self._accelerator
+        recorder, accelerator = self._recorder, self._accelerator
         device = accelerator.use(torch.accelerator.current_stream().device)
-        start_when_idle(sink, accelerator.drain)
+        start_when_idle(recorder, accelerator.synchronize)
         yield
         if not accelerator.joins_graph():
-            start = sink.clock()
-            accelerator.drain()
-            sink.kernel(device, "<graph>", None if sink.is_capturing() else sink.clock() - start)
+            start = recorder.clock()
+            accelerator.synchronize()
+            recorder.kernel(
+                device, "<graph>", None if recorder.is_capturing() else recorder.clock() - start
+            )

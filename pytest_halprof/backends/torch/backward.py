@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import Sink
+from pytest_halprof.backends.protocol import Recorder
 
 __tracebackhide__ = True
 
@@ -53,9 +53,9 @@ class ForwardCalls:
 
 class BackwardPass:
     def __init__(
-        self, sink: Sink, func: Callable[[str, bool], AbstractContextManager[object]]
+        self, recorder: Recorder, func: Callable[[str, bool], AbstractContextManager[object]]
     ) -> None:
-        self._sink, self._func = sink, func
+        self._recorder, self._func = recorder, func
         self._open: list[tuple[Call, ExitStack]] = []
 
     @contextmanager
@@ -73,7 +73,7 @@ class BackwardPass:
             self._switch_to(())
 
     def _before(self, calls: Calls, gradients: object) -> None:
-        with self._sink.turn:
+        with self._recorder.lock:
             self._switch_to(calls)
 
     def _switch_to(self, calls: Calls) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pytest_halprof.backends.torch.crossings import Rule, read_predicate, rule_for
+from pytest_halprof.backends.torch.transfers import Rule, read_predicate, rule_for
 
 _NO_WORK = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
@@ -18,7 +18,7 @@ class Op(NamedTuple):
     name: str
     launches: bool = True
     """Not a view or an allocation."""
-    crossings: Rule | None = None
+    transfers: Rule | None = None
     is_transfer: bool = False
     is_composite: bool = False
     """Made of other ops. Autograd takes it apart before we see it, except in inference mode."""
@@ -30,7 +30,7 @@ class Op(NamedTuple):
 def describe_op(op: Any, device_kind: str) -> Op:
     if not isinstance(op, torch._ops.OpOverload):  # Such as cond.
         return Op(
-            op.name(), crossings=read_predicate if op.name() == "cond" else None, is_custom=True
+            op.name(), transfers=read_predicate if op.name() == "cond" else None, is_custom=True
         )
     namespace, _, name = op._schema.name.partition("::")
     is_free = op.is_view or torch.Tag.inplace_view in op.tags or name in _NO_WORK

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import Sink, Variables
+from pytest_halprof.backends.protocol import Recorder, Variables
 from pytest_halprof.backends.torch.backward import BackwardPass, Call, ForwardCalls
 from pytest_halprof.backends.torch.module_names import ModuleNames, uncompiled
 from pytest_halprof.backends.torch.tensors import nested_tensors
@@ -32,8 +32,8 @@ _COMPILED = (
 
 
 class Stages:
-    def __init__(self, sink: Sink, use_devices_of: Callable[[list[Any]], None]) -> None:
-        self._sink, self._use_devices_of = sink, use_devices_of
+    def __init__(self, recorder: Recorder, use_devices_of: Callable[[list[Any]], None]) -> None:
+        self._recorder, self._use_devices_of = recorder, use_devices_of
         self._thread = get_ident()
         self.begin_round()
 
@@ -43,15 +43,15 @@ class Stages:
 
     def begin_round(self) -> None:
         """Each round may have a new model, which must get the names of the last."""
-        self._names = ModuleNames(self._sink.values_in_scope)
+        self._names = ModuleNames(self._recorder.values_in_scope)
         self._forward = ForwardCalls()
         self._compiled_depths: Counter[int] = Counter()
 
     def watch(self) -> None:
-        self._sink.watch(*_MODULE_CALL, self._module)
-        self._sink.watch(*_COMPILED_CALL, self._compiled)
-        self._sink.watch(*_BACKWARD, self._backward)
-        self._sink.watch(*_STEP, self._step)
+        self._recorder.watch(*_MODULE_CALL, self._module)
+        self._recorder.watch(*_COMPILED_CALL, self._compiled)
+        self._recorder.watch(*_BACKWARD, self._backward)
+        self._recorder.watch(*_STEP, self._step)
 
     def _module(self, variables: Variables) -> AbstractContextManager[None]:
         module = variables()["self"]
@@ -75,7 +75,7 @@ class Stages:
                 # The nodes then run on this thread, under its funcs, and in the same order.
                 stack.enter_context(torch.autograd.set_multithreading_enabled(False))
                 if self._is_measuring():
-                    nodes = BackwardPass(self._sink, self._func)
+                    nodes = BackwardPass(self._recorder, self._func)
                     stack.enter_context(nodes.following(variables()["t_outputs"], self._forward))
             yield
 
@@ -98,16 +98,16 @@ class Stages:
     @contextmanager
     def _func(self, identity: str, is_compiled: bool) -> Iterator[None]:
         if is_compiled and not identity.endswith(".backward"):
-            self._sink.blind_spot(
+            self._recorder.blind_spot(
                 f"torch cannot see inside {func_spellings(identity)[0]}, which is compiled: it is "
                 "one func, and only copies that it leaves to eager ops are counted"
             )
         depths, thread = self._compiled_depths, get_ident()
         depths[thread] += is_compiled
         try:
-            with self._sink.func(identity, is_opaque=is_compiled):
+            with self._recorder.func(identity, is_opaque=is_compiled):
                 if is_compiled:
-                    self._sink.unobserved(("func", "kernel"), _COMPILED)
+                    self._recorder.unobserved(("func", "kernel"), _COMPILED)
                 yield
         finally:
             depths[thread] -= is_compiled

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.host_memory import ADDRESSES, strided_region
-from pytest_halprof.backends.protocol import Region
+from pytest_halprof.backends.host_memory import ADDRESSES, strided_range
+from pytest_halprof.backends.protocol import MemoryRange
 
 _CONTAINERS: tuple[tuple[type, Callable[[Any], Iterable[Any]]], ...] = (
     (list, list.__iter__),
@@ -40,7 +40,7 @@ def is_dense(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
 
-def tensor_region(tensor: Any) -> Region | None:
+def tensor_range(tensor: Any) -> MemoryRange | None:
     """Runs none of the user's code."""
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return None
@@ -53,4 +53,4 @@ def tensor_region(tensor: Any) -> Region | None:
         space = ADDRESSES if tensor.is_cpu or tensor.is_cuda else tensor.device
         size = tensor.element_size()
         strides = tuple(size * stride for stride in tensor.stride())
-        return strided_region(space, address, tuple(tensor.shape), strides, size)
+        return strided_range(space, address, tuple(tensor.shape), strides, size)

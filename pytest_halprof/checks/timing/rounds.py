@@ -26,7 +26,7 @@ _STEADY, _NEAR = 0.2, 1
 class Rounds:
     times: Sequence[float]
     faults: Sequence[int] = ()
-    reference: Mapping[Part, Sequence[float]] = field(default_factory=dict)
+    calibration: Mapping[Part, Sequence[float]] = field(default_factory=dict)
     sampling_error: float = 0
     """What all the times may be off by together, which their spread does not show."""
 
@@ -38,7 +38,10 @@ class Rounds:
         return type(self)(
             [self.times[index] for index in chosen],
             [self.faults[index] for index in chosen] if self.faults else (),
-            {part: [values[index] for index in chosen] for part, values in self.reference.items()},
+            {
+                part: [values[index] for index in chosen]
+                for part, values in self.calibration.items()
+            },
             self.sampling_error,
         )
 
@@ -46,7 +49,7 @@ class Rounds:
         """How slow the machine was in each round, for this mix of work, as a logarithm."""
         whole, levels = max(sum(shares.values()), 1), [0.0] * len(self)
         for part, share in shares.items():
-            pairs = zip(levels, self.reference[part], strict=True)
+            pairs = zip(levels, self.calibration[part], strict=True)
             levels = [level + share / whole * log(seconds) for level, seconds in pairs]
         return levels
 
@@ -66,11 +69,11 @@ class Rounds:
         return self.pick(index for index, faults in enumerate(self.faults) if faults <= most)
 
 
-def known_shares(shares: Shares, *sides: Rounds) -> Shares:
+def known_shares(shares: Shares, *runs: Rounds) -> Shares:
     return {
         part: share
         for part, share in shares.items()
-        if share >= _NEGLIGIBLE and all(side.reference.get(part) for side in sides)
+        if share >= _NEGLIGIBLE and all(run.calibration.get(part) for run in runs)
     }
 
 
@@ -79,13 +82,13 @@ def like_for_like(before: Rounds, now: Rounds, shares: Shares) -> Iterator[tuple
     yield before, now
     if not shares:
         return
-    levels = [side.levels(shares) for side in (before, now)]
-    ordered = [sorted(of_side) for of_side in levels]
+    levels = [run.levels(shares) for run in (before, now)]
+    ordered = [sorted(of_run) for of_run in levels]
     bands = list(_full_bands(*ordered))
     if "host" in shares:  # A full band may be a crowded one, which says little of host code.
         bands += _quiet_bands(*ordered)
     for low, high in bands:
-        chosen = ([i for i, level in enumerate(side) if low <= level <= high] for side in levels)
+        chosen = ([i for i, level in enumerate(run) if low <= level <= high] for run in levels)
         yield before.pick(next(chosen)), now.pick(next(chosen))
 
 

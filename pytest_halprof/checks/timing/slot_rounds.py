@@ -6,7 +6,7 @@ from statistics import median
 
 from pytest_halprof.checks.timing.rounds import PARTS, Part, Rounds, Shares, known_shares, thin
 from pytest_halprof.checks.timing.speeds import is_partly_crowded
-from pytest_halprof.model.baseline import StoredLevels, StoredReference, StoredTime
+from pytest_halprof.model.baseline import StoredCalibration, StoredLevels, StoredTime
 from pytest_halprof.model.names import DIRECTIONS
 from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above, outermost_slots
 
@@ -34,7 +34,7 @@ class SlotRounds:
     def floor(self, slot: Slot, stored: Rounds) -> float:
         """A slowdown under this could be the jitter of the slot's syncs."""
         syncs = self._syncs[slot.key]
-        if not stored.reference or self._profile.reference is None:
+        if not stored.calibration or self._profile.reference is None:
             return _FIXED_FLOOR_S + _FIXED_FLOOR_PER_SYNC_S * syncs
         jitter = self._profile.sync_jitter_s or 0
         is_sampled = slot.sampling_error_s or stored.sampling_error
@@ -67,7 +67,7 @@ class SlotRounds:
             samples_ns=tuple(round(sample * 1e9) for sample in rounds.times),
             sampling_error_ns=round(rounds.sampling_error * 1e9),
             faults=tuple(rounds.faults) if any(rounds.faults) else (),
-            reference=StoredReference(**levels) if levels else None,
+            reference=StoredCalibration(**levels) if levels else None,
         )
 
     def _wall_parts(self) -> dict[Part, float]:
@@ -92,8 +92,8 @@ def stored_rounds(stored: StoredTime) -> Rounds:
 
 
 def _stored_levels(rounds: Rounds, part: Part) -> StoredLevels:
-    typical = median(rounds.reference[part])
-    percents = (max(round(100 * seconds / typical), 1) for seconds in rounds.reference[part])
+    typical = median(rounds.calibration[part])
+    percents = (max(round(100 * seconds / typical), 1) for seconds in rounds.calibration[part])
     return StoredLevels(max(round(typical * 1e9), 1), tuple(percents))
 
 

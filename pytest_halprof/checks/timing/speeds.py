@@ -27,7 +27,9 @@ def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> S
 
     Copies are much alike, so a faster reference does lower `most` for them, down to `lowest_most`.
     """
-    ratios = {part: median(now.reference[part]) / median(before.reference[part]) for part in shares}
+    ratios = {
+        part: median(now.calibration[part]) / median(before.calibration[part]) for part in shares
+    }
 
     def mixed(factors: Mapping[Part, float]) -> float:
         total = 1 + sum(shares[part] * (factor - 1) for part, factor in factors.items())
@@ -40,18 +42,18 @@ def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> S
     )
 
 
-def quiet_host_s(shares: Shares, *sides: Rounds) -> float | None:
+def quiet_host_s(shares: Shares, *runs: Rounds) -> float | None:
     """The host loop's time in the quietest state that any side has seen."""
     if "host" not in shares:
         return None
-    return min(sorted(side.reference["host"])[int(_QUIETEST_PART * len(side))] for side in sides)
+    return min(sorted(run.calibration["host"])[int(_QUIETEST_PART * len(run))] for run in runs)
 
 
 def is_partly_crowded(rounds: Rounds, shares: Shares) -> bool:
     """Whether mostly host code met both a quiet and a busy machine, so that few rounds count."""
     if shares.get("host", 0) < 0.5:
         return False
-    ordered = sorted(rounds.reference["host"])
+    ordered = sorted(rounds.calibration["host"])
     edge = int(_QUIETEST_PART * len(ordered))
     return ordered[-1 - edge] > ordered[edge] * _STILL_QUIET**2
 
@@ -64,5 +66,5 @@ def crowding(rounds: Rounds, shares: Shares, quiet_s: float | None) -> float:
     """
     if quiet_s is None:
         return 1
-    slowness = median(rounds.reference["host"]) / (quiet_s * _STILL_QUIET)
+    slowness = median(rounds.calibration["host"]) / (quiet_s * _STILL_QUIET)
     return 1 + shares["host"] * (min(max(slowness, 1), _MOST_CROWDING) - 1)

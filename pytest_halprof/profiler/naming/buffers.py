@@ -8,8 +8,8 @@ from types import FrameType
 from typing import Any
 
 from pytest_halprof.backends.patching import instance_attributes
-from pytest_halprof.backends.protocol import Copy, Region
-from pytest_halprof.backends.registry import region_finders
+from pytest_halprof.backends.protocol import Copy, MemoryRange
+from pytest_halprof.backends.registry import memory_finders
 from pytest_halprof.errors import UsageError
 from pytest_halprof.model.names import UNNAMED
 from pytest_halprof.profiler.naming.expression import Expression, look_up, running_expression
@@ -17,8 +17,8 @@ from pytest_halprof.profiler.naming.frame_variables import read_locals
 
 __tracebackhide__ = True
 
-RegionFinders = Sequence[Callable[[object], Region | None]]
-_Located = list[tuple[str, Region]]
+MemoryFinders = Sequence[Callable[[object], MemoryRange | None]]
+_Located = list[tuple[str, MemoryRange]]
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 _GENERATED = ("@", ".", "___stack")
 """The variables of pytest's rewritten asserts, of comprehensions and of torch.compile."""
@@ -33,14 +33,14 @@ class ExplicitNames:
     """The names from `halprof.name`. Each lasts as long as its array."""
 
     def __init__(self) -> None:
-        self._names: dict[int, tuple[str, Region, object]] = {}
+        self._names: dict[int, tuple[str, MemoryRange, object]] = {}
 
     def add(self, array: object, name: str) -> None:
-        if (region := nameable_region(array)) is not None:
-            self._names[id(array)] = name, region, self._watch(array)
+        if (memory := nameable_range(array)) is not None:
+            self._names[id(array)] = name, memory, self._watch(array)
 
     def located(self) -> _Located:
-        return [(name, region) for name, region, _ in list(self._names.values())]
+        return [(name, memory) for name, memory, _ in list(self._names.values())]
 
     def _watch(self, array: object) -> object:
         names, key = self._names, id(array)
@@ -52,11 +52,11 @@ class ExplicitNames:
         return array  # bytes and bytearray: only holding them keeps the address theirs.
 
 
-def nameable_region(array: object) -> Region | None:
+def nameable_range(array: object) -> MemoryRange | None:
     """None for an empty array. Raises UsageError for what is no array at all."""
-    region = _locate(array, region_finders())
+    memory = _locate(array, memory_finders())
     if (
-        region is None
+        memory is None
         and getattr(array, "size", None) != 0
         and 0 not in getattr(array, "shape", ())
     ):
@@ -64,12 +64,12 @@ def nameable_region(array: object) -> Region | None:
             f"halprof.name() got a {type(array).__name__}, which has no memory to follow. "
             "Pass the host array, or the device array or buffer, that is copied."
         )
-    return region
+    return memory
 
 
 def name_buffer(
-    copy: Copy, frames: Iterator[FrameType], explicit: ExplicitNames, finders: RegionFinders
-) -> tuple[str, Region | None]:
+    copy: Copy, frames: Iterator[FrameType], explicit: ExplicitNames, finders: MemoryFinders
+) -> tuple[str, MemoryRange | None]:
     """Also returns its source, as it was before any staging.
 
     `frames` are the user's, innermost first. The first finder is the host's.
@@ -96,9 +96,9 @@ def name_buffer(
     return next(filter(None, names), operand or expression.target or UNNAMED), source
 
 
-def arrays_in(frames: Iterator[FrameType], finders: RegionFinders) -> Iterator[Region]:
+def arrays_in(frames: Iterator[FrameType], finders: MemoryFinders) -> Iterator[MemoryRange]:
     for frame in frames:
-        yield from (region for _, region in _locate_all(_variables([frame]), finders))
+        yield from (memory for _, memory in _locate_all(_variables([frame]), finders))
 
 
 def values_in(frames: Iterator[FrameType]) -> Iterator[object]:
@@ -119,16 +119,16 @@ def _variables(scope: list[FrameType]) -> dict[str, object]:
 
 
 def _source_by_call(
-    copy: Copy, expression: Expression, variables: dict[str, object], finders: RegionFinders
-) -> tuple[str | None, Region | None]:
+    copy: Copy, expression: Expression, variables: dict[str, object], finders: MemoryFinders
+) -> tuple[str | None, MemoryRange | None]:
     """The first operand on the source's side whose size fits. A list has a name but no region."""
     is_upload = copy.direction == "to_device"
     for node in expression.arguments + (expression.indices if is_upload else ()):
         if operand := look_up(node, variables, partial(_locate, finders=finders)):
             name, value, is_part = operand
-            if region := _locate(value, finders[:1] if is_upload else finders[1:]):
+            if memory := _locate(value, finders[:1] if is_upload else finders[1:]):
                 if is_part or _fits(copy.size, prod(getattr(value, "shape", (0,)))):
-                    return name, region
+                    return name, memory
             elif is_upload and _is_host_list(value, finders):
                 return name, None
     return None, None
@@ -139,7 +139,7 @@ def _fits(size: int, elements: int) -> bool:
     return any(size == elements * itemsize for itemsize in (1, 2, 4, 8, 16))
 
 
-def _is_host_list(value: Any, finders: RegionFinders) -> bool:
+def _is_host_list(value: Any, finders: MemoryFinders) -> bool:
     return type(value) is list and bool(value) and _locate(value[0], finders[1:]) is None
 
 
@@ -151,19 +151,19 @@ def _innermost_scope(frames: Iterator[FrameType]) -> Iterator[FrameType]:
             return
 
 
-def _locate(value: object, finders: RegionFinders) -> Region | None:
+def _locate(value: object, finders: MemoryFinders) -> MemoryRange | None:
     for finder in finders:
-        if (region := finder(value)) is not None:
-            return region
+        if (memory := finder(value)) is not None:
+            return memory
     return None
 
 
-def _locate_all(values: dict[str, object], finders: RegionFinders) -> _Located:
-    return [(name, region) for name, value in values.items() if (region := _locate(value, finders))]
+def _locate_all(values: dict[str, object], finders: MemoryFinders) -> _Located:
+    return [(name, memory) for name, value in values.items() if (memory := _locate(value, finders))]
 
 
-def _holder(end: Region | None, located: _Located) -> str | None:
+def _holder(end: MemoryRange | None, located: _Located) -> str | None:
     """The first that is exactly this memory, else the first that contains it."""
-    holders = [(name, region) for name, region in located if end and region.contains(end)]
-    exact = (name for name, region in holders if region == end)
+    holders = [(name, memory) for name, memory in located if end and memory.contains(end)]
+    exact = (name for name, memory in holders if memory == end)
     return next(exact, holders[0][0] if holders else None)

@@ -18,14 +18,14 @@ HOT_CALLS = 1000
 class Func:
     id: str
     definition: tuple[str, int] | None
-    pinned: bool
+    keeps_slot: bool
     is_hot: bool = False
     uses_device: bool = False
     watcher: Watcher | None = None
     """Set for a library's function that has no slot of its own."""
 
 
-JOB = Func("<job>", None, pinned=True)
+JOB = Func("<job>", None, keeps_slot=True)
 """Code that has no slot, but with which a thread starts, or takes up an executor's next job."""
 _EXECUTOR_JOB = "concurrent.futures.thread", "_WorkItem.run"
 
@@ -34,11 +34,11 @@ class Funcs:
     """Code is keyed by id(): code objects from different files can compare equal."""
 
     def __init__(
-        self, user_code: UserCode, measured: object, is_pinned: Callable[[str], bool]
+        self, user_code: UserCode, measured: object, keeps_slot: Callable[[str], bool]
     ) -> None:
         self._user_code = user_code
         self._measured_code = getattr(measured, "__code__", None)
-        self._is_pinned = is_pinned
+        self._keeps_slot = keeps_slot
         self._by_id: dict[str, Func] = {}
         self._watched: dict[tuple[str, str], Func] = {_EXECUTOR_JOB: JOB}
         self._namesakes: dict[str, dict[tuple[str, int], Func]] = {}
@@ -68,8 +68,8 @@ class Funcs:
         if identity not in self._by_id:
             caller = next(self.user_frames(frame), None)
             place = caller and (caller.f_code.co_filename, caller.f_lineno or 0)
-            self._by_id[identity] = Func(identity, place, pinned=True)
-        self._by_id[identity].pinned = True
+            self._by_id[identity] = Func(identity, place, keeps_slot=True)
+        self._by_id[identity].keeps_slot = True
         return self._by_id[identity]
 
     def is_users(self, frame: FrameType) -> bool:
@@ -109,11 +109,11 @@ class Funcs:
         identity, definition = storable(name), (code.co_filename, code.co_firstlineno)
         namesakes = self._namesakes.setdefault(identity, {})
         if definition not in namesakes:
-            func = Func(identity, definition, self._is_pinned(identity))
+            func = Func(identity, definition, self._keeps_slot(identity))
             # A back end may know the first already, as a compiled function.
             namesakes[definition] = func if namesakes else self._by_id.setdefault(identity, func)
             for rank, place in enumerate(sorted(namesakes), 1):
                 func = namesakes[place]
                 func.id = identity if rank == 1 else f"{identity}#{rank}"
-                func.pinned |= self._is_pinned(func.id)
+                func.keeps_slot |= self._keeps_slot(func.id)
         return namesakes[definition]

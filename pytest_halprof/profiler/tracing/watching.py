@@ -7,27 +7,27 @@ from types import FrameType
 
 from pytest_halprof.backends.protocol import Watcher
 from pytest_halprof.profiler.naming.frame_variables import read_locals
-from pytest_halprof.profiler.thread_state import Lane, Turn
+from pytest_halprof.profiler.thread_state import ProfilerLock, ThreadState
 from pytest_halprof.profiler.tracing.funcs import Func, Funcs
 
 __tracebackhide__ = True
 
 
 class Watching:
-    def __init__(self, funcs: Funcs, turn: Turn) -> None:
-        self._funcs, self._turn = funcs, turn
+    def __init__(self, funcs: Funcs, lock: ProfilerLock) -> None:
+        self._funcs, self._lock = funcs, lock
 
-    def enter(self, lane: Lane, func: Func, watcher: Watcher) -> None:
-        is_hidden = lane.depth or lane.opaque
-        with self._turn:
-            lane.watching.append(stack := ExitStack())
+    def enter(self, state: ThreadState, func: Func, watcher: Watcher) -> None:
+        is_hidden = state.depth or state.opaque
+        with self._lock:
+            state.watching.append(stack := ExitStack())
             if not is_hidden:
                 stack.enter_context(watcher(partial(read_locals, self._frame_of(func))))
 
-    def leave(self, lane: Lane) -> None:
-        with self._turn:
-            if lane.watching:
-                lane.watching.pop().close()
+    def leave(self, state: ThreadState) -> None:
+        with self._lock:
+            if state.watching:
+                state.watching.pop().close()
 
     def _frame_of(self, func: Func) -> FrameType:
         frame = sys._getframe()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from pytest_halprof.backends.protocol import Copy
-from pytest_halprof.backends.torch.tensors import is_dense, tensor_region
+from pytest_halprof.backends.torch.tensors import is_dense, tensor_range
 
 Rule = Callable[[Sequence[Any], dict[str, Any], Any], Iterator[Copy]]
 """Takes an op's arguments and its result."""
@@ -36,7 +36,7 @@ def _transfer(source: Any, destination: Any, non_blocking: bool) -> Iterator[Cop
     sent = host if non_blocking else device
     size = destination.numel() * sent.element_size() if is_dense(sent) else _stored_bytes(sent)
     if size:
-        regions = tensor_region(source), tensor_region(destination)
+        regions = tensor_range(source), tensor_range(destination)
         yield Copy("to_device" if source.is_cpu else "to_host", size, *regions, source.is_cpu)
 
 
@@ -67,7 +67,7 @@ def _copy_each(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iter
 
 def _read_back(tensor: Any, size: int) -> Iterator[Copy]:
     if not tensor.is_cpu and tensor.numel():
-        yield Copy("to_host", size, tensor_region(tensor), None)
+        yield Copy("to_host", size, tensor_range(tensor), None)
 
 
 def _item(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iterator[Copy]:
@@ -105,7 +105,7 @@ def _index(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iterator
             yield from _read_back(index, _COUNT_BYTES)
         elif index.is_cpu and not args[0].is_cpu:
             size = int(index.count_nonzero()) * _INDEX_BYTES if is_mask else index.nbytes
-            upload = Copy("to_device", size, tensor_region(index), None, may_be_staged=True)
+            upload = Copy("to_device", size, tensor_range(index), None, may_be_staged=True)
             yield from [upload] * (index.dim() if is_mask else 1) * bool(size)
 
 
@@ -117,7 +117,7 @@ def _index_put(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iter
     if is_number and is_one_mask and not any(args[3:4]):
         return  # This becomes masked_fill.
     if values.is_cpu and not target.is_cpu:
-        yield Copy("to_device", values.nbytes, tensor_region(values), None)
+        yield Copy("to_device", values.nbytes, tensor_range(values), None)
     yield from _index(args, kwargs, result)
 
 

@@ -12,7 +12,7 @@ import pyopencl.array as cl_array
 import pytest
 
 from profiling import copies, measure
-from pytest_halprof.backends.opencl import probe
+from pytest_halprof.backends.opencl import calibration
 from pytest_halprof.profiler.machine import LoadMeter
 
 
@@ -46,8 +46,8 @@ def test_the_users_mocks_do_not_see_it(device, monkeypatch):
 
 
 def test_a_reference_that_cannot_run_costs_only_a_warning(device, monkeypatch):
-    monkeypatch.setattr(probe, "_SOURCE", "not a kernel")
-    monkeypatch.setattr(probe, "_binaries", {})
+    monkeypatch.setattr(calibration, "_SOURCE", "not a kernel")
+    monkeypatch.setattr(calibration, "_binaries", {})
     profile = measure(device.fast)
     assert (profile.reference, profile.errors, profile.rounds) == (None, (), 5)
     assert "The reference work could not run" in profile.warnings[0]

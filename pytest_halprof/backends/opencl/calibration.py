@@ -10,7 +10,7 @@ from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH
 from pytest_halprof.backends.reference_kernel import BODY, COPY_BYTES, KERNEL_BYTES, work_items
 
 _SOURCE = f"""
-__kernel void halprof_reference(__global const float *in, __global float *out, int steps) {{
+__kernel void halprof_calibration(__global const float *in, __global float *out, int steps) {{
     int i = get_global_id(0), n = get_global_size(0);{BODY}}}
 """
 # Taken now, so that neither our hooks nor the user's mocks see our calls. All of them, and in
@@ -19,7 +19,7 @@ _NATIVE = tuple((name, getattr(cl._cl, name, None)) for name in COMMANDS)
 _binaries: dict[int, bytes] = {}
 
 
-class OpenCLProbe:
+class OpenCLCalibration:
     def __init__(self, context: cl.Context, device: cl.Device, is_held: Callable[[], bool]) -> None:
         self.is_held = is_held
         self._queue = cl.CommandQueue(context, device)
@@ -27,7 +27,7 @@ class OpenCLProbe:
         self._host = numpy.ones(COPY_BYTES // 4, numpy.float32)
         sizes = COPY_BYTES, KERNEL_BYTES
         self._buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, size) for size in sizes]
-        self._kernel = cl.Kernel(_program(context, device), "halprof_reference")
+        self._kernel = cl.Kernel(_program(context, device), "halprof_calibration")
         for index, buffer in enumerate(self._buffers):
             self._kernel.set_arg(index, buffer)
 

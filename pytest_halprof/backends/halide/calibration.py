@@ -12,7 +12,7 @@ from pytest_halprof.backends.reference_kernel import COPY_BYTES, GROUP, work_ite
 _ITEMS = work_items(compute_units=0)
 
 
-class HalideProbe:
+class HalideCalibration:
     def __init__(self, api: Api) -> None:
         self._target = api.target
         self._pipeline, self._steps, self._source = _compiled(api)
@@ -52,7 +52,7 @@ def _compiled(api: Api) -> tuple[Any, Any, Any]:
     left = hl.clamp(i - (k & 255), 0, _ITEMS - 1)
     right = hl.clamp(i + 3 * (k & 255), 0, _ITEMS - 1)
     far = hl.clamp((left & 4095) * (right & 4095), 0, _ITEMS - 1)
-    reference = hl.Func("halprof_reference")
+    reference = hl.Func("halprof_calibration")
     reference[i] = hl.sum(source[left] * source[right] + source[far], "halprof_sum")
     pipeline = hl.Pipeline(reference.gpu_tile(i, thread, GROUP))
     pipeline.compile_jit(api.target)

@@ -10,7 +10,7 @@ from pytest_halprof.backends.reference_kernel import COPY_BYTES
 _LENGTH = 2**14
 
 
-class TorchProbe:
+class TorchCalibration:
     def __init__(self, device: Any, is_held: Callable[[], bool]) -> None:
         self.is_held = is_held
         self._host = torch.ones(COPY_BYTES // 4, dtype=torch.float32, device="cpu")

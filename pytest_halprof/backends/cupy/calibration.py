@@ -13,7 +13,7 @@ from pytest_halprof.backends.reference_kernel import (
 )
 
 _SOURCE = f"""
-extern "C" __global__ void halprof_reference(const float *in, float *out, int steps) {{
+extern "C" __global__ void halprof_calibration(const float *in, float *out, int steps) {{
     int i = blockIdx.x * blockDim.x + threadIdx.x, n = gridDim.x * blockDim.x;{BODY}}}
 """
 
@@ -22,10 +22,10 @@ extern "C" __global__ void halprof_reference(const float *in, float *out, int st
 def _kernel() -> Any:
     import cupy
 
-    return cupy.RawKernel(_SOURCE, "halprof_reference")
+    return cupy.RawKernel(_SOURCE, "halprof_calibration")
 
 
-class CuPyProbe:
+class CuPyCalibration:
     def __init__(self, number: int, is_held: Callable[[], bool]) -> None:
         import cupy
         import numpy

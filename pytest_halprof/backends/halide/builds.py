@@ -31,27 +31,27 @@ def outputs_of(owner: Any) -> list[Any]:
     return [owner] if isinstance(owner, hl.Func) else list(owner.outputs())
 
 
-class CallableTwin(NamedTuple):
-    twin: Any
+class OtherBuild(NamedTuple):
+    build: Any
     target: Any
     """The user's."""
 
 
 # Not by measurement, since a Callable that the user caches outlives the one that compiled it.
-CALLABLE_TWINS: weakref.WeakKeyDictionary[Any, CallableTwin] = weakref.WeakKeyDictionary()
+OTHER_BUILDS: weakref.WeakKeyDictionary[Any, OtherBuild] = weakref.WeakKeyDictionary()
 
 
-class Twins:
+class Builds:
     def __init__(self, runtime: Runtime | None) -> None:
         self.compiled = 0
         self._runtime = runtime
-        self._twins: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self._builds: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
     def target_of(self, owner: Any, given: Any) -> Any:
         """What `realize` would run on. It leaves the Func or Pipeline compiled, as that would."""
         compiled = self._runtime and self._runtime.compiled_target(owner)
         if self._runtime and not is_known(compiled):
-            self._twins.pop(owner, None)  # It has been scheduled anew.
+            self._builds.pop(owner, None)  # It has been scheduled anew.
         if not is_known(given) and is_known(compiled):
             return compiled
         target = given if is_known(given) else hl.get_jit_target_from_environment()
@@ -59,17 +59,17 @@ class Twins:
             owner.compile_jit(target)
         return target
 
-    def twin(self, owner: Any, target: Any) -> Any:
-        twins = self._twins.setdefault(owner, {})
-        if (key := target.to_string()) not in twins:
-            twin = hl.Pipeline(outputs_of(owner))
+    def build(self, owner: Any, target: Any) -> Any:
+        builds = self._builds.setdefault(owner, {})
+        if (key := target.to_string()) not in builds:
+            build = hl.Pipeline(outputs_of(owner))
             try:
-                twin.compile_jit(target)
+                build.compile_jit(target)
             except hl.HalideError as error:
                 raise HookError(
                     f"Halide cannot compile this pipeline for {key}. If it is meant for another "
                     f"target, pass that to realize(). {error}"
                 ) from None
-            twins[key] = twin
+            builds[key] = build
             self.compiled += 1
-        return twins[key]
+        return builds[key]

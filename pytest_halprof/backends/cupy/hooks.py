@@ -44,7 +44,7 @@ _TOO_EARLY = (
 )
 
 
-class Tap:
+class Hooks:
     def __init__(self) -> None:
         try:
             from pytest_halprof.backends.cupy import _trampolines
@@ -58,7 +58,7 @@ class Tap:
         self.kernel_names: dict[int, str] = {}
         self.captures: Counter[int] = Counter()
         self.devices_ever_used: set[int] = set()
-        self.turn: AbstractContextManager[None] = nullcontext()
+        self.lock: AbstractContextManager[None] = nullcontext()
         self._handler: Handler | None = None
         modules = {home: _import(f"api.{home}") for home in ("runtime", "driver")}
         capsules = {name: self._capsule(modules[home], name) for name, home in _HOMES.items()}
@@ -154,7 +154,7 @@ class Tap:
 
     def _count_capture(self, stream: int, change: int) -> None:
         # In a turn, so that no capture begins while another thread waits for the device.
-        with self.turn:
+        with self.lock:
             self.captures += Counter({stream: change})
 
 
@@ -176,7 +176,7 @@ def _letters(declaration: str) -> str:
     return f"{letters[0]}:{''.join(letters[1:])}"
 
 
-_outcome: Tap | str = _TOO_EARLY
+_outcome: Hooks | str = _TOO_EARLY
 
 
 def install() -> None:
@@ -184,14 +184,14 @@ def install() -> None:
     global _outcome
     if isinstance(_outcome, str):
         try:
-            _outcome = Tap()
+            _outcome = Hooks()
         except HookError as error:
             _outcome = str(error)
         except ImportError as error:  # CuPy is about to explain this better.
             _outcome = f"{error}. {_UPGRADE}"
 
 
-def installed() -> Tap:
+def installed() -> Hooks:
     if isinstance(_outcome, str):
         raise HookError(f"CuPy cannot be hooked: {_outcome}")
     return _outcome
