@@ -50,7 +50,7 @@ def test_a_reference_that_cannot_run_costs_only_a_warning(device, monkeypatch):
     monkeypatch.setattr(calibration, "_binaries", {})
     profile = measure(device.fast)
     assert (profile.reference, profile.errors, profile.rounds) == (None, (), 5)
-    assert "The reference work could not run" in profile.warnings[0]
+    assert "The calibration could not run" in profile.warnings[0]
 
 
 def test_page_faults_go_to_the_func_that_has_them():

@@ -146,7 +146,7 @@ def loop(calls):
 def test_a_hot_helper_is_billed_to_its_caller(warmup):
     profile = scripted(loop, 2000, warmup=warmup)
     assert funcs(profile) == {"loop": (1, 2)}
-    assert "tiny is called 2,000 times, so it is billed to loop." in profile.warnings[0]
+    assert "tiny is called 2,000 times, so its time goes to loop." in profile.warnings[0]
     assert ("inflates the time of loop" in profile.warnings[0]) == (sys.version_info < (3, 12))
     assert funcs(scripted(loop, 1000))["tiny"] == (1000, 1)
 

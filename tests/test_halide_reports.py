@@ -16,7 +16,7 @@ from pytest_halprof.backends.halide.report import (
     without_reports,
 )
 from pytest_halprof.cli.main import main
-from pytest_halprof.runner.halide_reports import profile_of
+from pytest_halprof.runner.halide_reports import measured_from
 
 DATA = Path(__file__).parent / "data/halide"
 TEXTS = {path.name: path.read_text("utf-8") for path in sorted(DATA.glob("[12][19]-*.txt"))}
@@ -36,7 +36,7 @@ def run(capsys, *args):
 def test_a_programs_report(name):
     (report,) = read_text(TEXTS[name])
     assert (report.pipeline, report.runs, report.uses_device) == ("chain", 200, True)
-    times = {(s.kind, s.name): s.time_s for s in profile_of([[report]], "").slots}
+    times = {(s.kind, s.name): s.time_s for s in measured_from([[report]], "").slots}
     assert times["func", "A"] == pytest.approx(row_ms(TEXTS[name], "funcs", "A") / 1e3)
     assert times["to_host", "B"] == pytest.approx(row_ms(TEXTS[name], ".*to host", "B") / 1e3)
     copying = sum(seconds for (kind, _), seconds in times.items() if kind != "func")

@@ -157,7 +157,7 @@ class Recorder(Protocol):
     def values_in_scope(self) -> Iterator[object]:
         """The variables of the user's frames, innermost first."""
 
-    def warn(self, text: str, always: bool = False) -> None:
+    def warn(self, code: str, text: str, always: bool = False) -> None:
         """Add a line to the report: if this round is being recorded, or `always`."""
 
     def blind_spot(self, text: str) -> None:

@@ -8,14 +8,9 @@ from msgspec.structs import replace
 from pytest_halprof.checks.matching import entry_for, vanished_backends
 from pytest_halprof.checks.timing.slot_rounds import SlotRounds
 from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredBuffer, StoredCopy
+from pytest_halprof.model.measured import has_uncounted_copies
 from pytest_halprof.model.names import DIRECTIONS, split_test_id
-from pytest_halprof.model.results import (
-    Profile,
-    Slot,
-    has_uncounted_copies,
-    is_gone,
-    is_single_call,
-)
+from pytest_halprof.model.results import Profile, Slot, is_gone
 from pytest_halprof.storage.store import Store
 
 _STORED_ROUNDS, _ROUNDS_IN_MEMORY = 31, 400
@@ -35,9 +30,8 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
             by_test.setdefault(entry.test, {})[entry.key] = entry
         for profile in by_module[module]:
             siblings = by_test.setdefault(split_test_id(profile.id)[1], {})
-            accepted = accept(
-                profile, list(siblings.values()), with_times and has_judged_times(profile)
-            )
+            own = [entry for entry in siblings.values() if entry.label == profile.label]
+            accepted = accept(profile, own, with_times)
             siblings.update({key: _rearmed(entry, profile) for key, entry in siblings.items()})
             siblings[accepted.key] = accepted
         return [entry for siblings in by_test.values() for entry in siblings.values()]
@@ -45,19 +39,14 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
     return store.edit(list(by_module), editor)
 
 
-def as_baseline(profile: Profile, with_times: bool = True) -> Entry:
+def as_baseline(profile: Profile) -> Entry:
     """For a comparison on the spot, which need not be sparing with rounds."""
-    return accept(profile, (), with_times, _ROUNDS_IN_MEMORY)
+    return accept(profile, (), most_rounds=_ROUNDS_IN_MEMORY)
 
 
 def has_judged_times(profile: Profile) -> bool:
-    """Not from a run for copies only, which has no reference for its times."""
+    """False for a single call, and for a run for copies only, which has no calibration."""
     return any(slot.time_verdict for slot in (*profile.slots, *profile.totals))
-
-
-def is_copies_only(profile: Profile) -> bool:
-    """Whether it was judged, and with no times. A script's or a Halide report's never was."""
-    return profile.tolerance is not None and not has_judged_times(profile)
 
 
 def is_recorded_afresh(profile: Profile, slot: Slot) -> bool:
@@ -84,7 +73,7 @@ def accept(
     """The entry that this profile should have. It equals the old one if nothing changed."""
     old = entry_for(profile, entries)
     machines = {times.machine: times for times in old.machines} if old else {}
-    if with_times and not is_single_call(profile):
+    if with_times and has_judged_times(profile):
         machines[profile.machine] = _times(profile, machines.get(profile.machine), most_rounds)
     without = {*vanished_backends(profile, entries), *(old.accepted_without if old else ())}
     # Machines that can count and those that cannot each leave the others' record alone.

@@ -9,6 +9,14 @@ from typing import Literal, TypeVar
 from pytest_halprof.checks.budget_keywords import Budget, Measure
 from pytest_halprof.checks.timing.statistics import by_pass, median_interval, sampling_margins
 from pytest_halprof.errors import suggest
+from pytest_halprof.model.measured import (
+    Measured,
+    MeasuredSlot,
+    Node,
+    Unobserved,
+    has_uncounted_copies,
+    is_single_call,
+)
 from pytest_halprof.model.names import (
     DIRECTIONS,
     func_spellings,
@@ -16,49 +24,40 @@ from pytest_halprof.model.names import (
     matches,
     without_rank,
 )
-from pytest_halprof.model.results import (
-    BudgetResult,
-    Node,
-    Profile,
-    Slot,
-    Unobserved,
-    has_uncounted_copies,
-    is_single_call,
-    total,
-)
+from pytest_halprof.model.results import BudgetResult
 
 _Number = TypeVar("_Number", int, float)
 
 
-def check_budgets(profile: Profile, budgets: Iterable[Budget]) -> tuple[BudgetResult, ...]:
-    return tuple(result for budget in budgets for result in _check(profile, budget))
+def check_budgets(measured: Measured, budgets: Iterable[Budget]) -> tuple[BudgetResult, ...]:
+    return tuple(result for budget in budgets for result in _check(measured, budget))
 
 
-def _check(profile: Profile, budget: Budget) -> Iterator[BudgetResult]:
-    nodes, searched = _select(profile, budget)
+def _check(measured: Measured, budget: Budget) -> Iterator[BudgetResult]:
+    nodes, searched = _select(measured, budget)
     slots = tuple(dict.fromkeys(node.slot for node in nodes))
-    applies = budget.device is None or any(matches(budget.device, d) for d in profile.devices)
-    obstacle = _obstacle(profile, budget, nodes, searched)
+    applies = budget.device is None or any(matches(budget.device, d) for d in measured.devices)
+    obstacle = _obstacle(measured, budget, nodes, searched)
     for measure, limit in budget.limits.items():
         result = partial(
             BudgetResult, selector=str(budget), measure=measure, limit=limit, slots=slots
         )
         if not applies:
-            devices = ", ".join(profile.devices) or "no device"
+            devices = ", ".join(measured.devices) or "no device"
             yield result(outcome="not_applied", reason=f"It ran on {devices}.")
             continue
-        series = _series(profile, budget, nodes, measure)
+        series = _series(measured, budget, nodes, measure)
         if obstacle or series is None:
             yield result(
-                outcome="unobservable", reason=obstacle or _why_unseen(profile, budget, measure)
+                outcome="unobservable", reason=obstacle or _why_unseen(measured, budget, measure)
             )
             continue
         unmatched = budget.kind and not nodes and budget.pattern != "*"
-        reason = _no_match(profile, budget) if unmatched else None
+        reason = _no_match(measured, budget) if unmatched else None
         if measure == "max_time":
-            error = hypot(*(profile.slots[index].sampling_error_s or 0 for index in slots))
-            outcome = _time_outcome(series, profile.passes, limit, error)
-            reason = reason or _left_out(profile, slots)
+            error = hypot(*(measured.slots[index].sampling_error_s or 0 for index in slots))
+            outcome = _time_outcome(series, measured.passes, limit, error)
+            reason = reason or _left_out(measured, slots)
             yield result(actual=median(series), outcome=outcome, reason=reason)
         else:
             over = max(series) > limit
@@ -77,9 +76,9 @@ def _time_outcome(
     return "passed" if median(samples) + to_pass <= limit else "inconclusive"
 
 
-def _left_out(profile: Profile, indices: Sequence[int]) -> str | None:
+def _left_out(measured: Measured, indices: Sequence[int]) -> str | None:
     """Halide does not say which Func on the CPU an inline reduction belongs to."""
-    funcs = {i: slot for i, slot in enumerate(profile.slots) if slot.kind == "func"}
+    funcs = {i: slot for i, slot in enumerate(measured.slots) if slot.kind == "func"}
     others = [slot.func_id or "" for index, slot in funcs.items() if index not in indices]
     on_cpu = (s for i, s in funcs.items() if i in indices and not _is_mostly_on_device(s))
     found = {name for s in on_cpu for name in inline_reductions_beside(s.func_id or "", others)}
@@ -88,11 +87,11 @@ def _left_out(profile: Profile, indices: Sequence[int]) -> str | None:
     return f"Halide times inline reductions apart, so this leaves out {', '.join(sorted(found))}."
 
 
-def _is_mostly_on_device(slot: Slot) -> bool:
+def _is_mostly_on_device(slot: MeasuredSlot) -> bool:
     return (slot.device_s or 0) > (slot.time_s or 0) / 2 and not slot.sampling_error_s
 
 
-def _matches(slot: Slot, pattern: str) -> bool:
+def _matches(slot: MeasuredSlot, pattern: str) -> bool:
     identity = slot.func_id or ""
     shared = without_rank(identity)
     if slot.kind == "func":
@@ -102,13 +101,13 @@ def _matches(slot: Slot, pattern: str) -> bool:
     return matches(pattern, slot.name, *(f"{name}.{slot.name}" for name in funcs))
 
 
-def _select(profile: Profile, budget: Budget) -> tuple[list[Node], set[str | None]]:
+def _select(measured: Measured, budget: Budget) -> tuple[list[Node], set[str | None]]:
     """The outermost nodes that match inside `within`, and the funcs in which more could lie."""
     selected, searched = [], set()
     inside: dict[int | None, bool] = {None: budget.within is None}
     covered: dict[int | None, bool] = {None: False}
-    for index, node in enumerate(profile.tree):
-        slot = profile.slots[node.slot]
+    for index, node in enumerate(measured.tree):
+        slot = measured.slots[node.slot]
         is_match = slot.kind == budget.kind and _matches(slot, budget.pattern)
         if is_match and inside[node.parent] and not covered[node.parent]:
             selected.append(node)
@@ -119,30 +118,30 @@ def _select(profile: Profile, budget: Budget) -> tuple[list[Node], set[str | Non
     return selected, searched
 
 
-def _is_func(slot: Slot, pattern: str | None) -> bool:
+def _is_func(slot: MeasuredSlot, pattern: str | None) -> bool:
     return pattern is not None and slot.kind == "func" and _matches(slot, pattern)
 
 
 def _obstacle(
-    profile: Profile, budget: Budget, nodes: list[Node], searched: set[str | None]
+    measured: Measured, budget: Budget, nodes: list[Node], searched: set[str | None]
 ) -> str | None:
     """Why a pass would be vacuous."""
-    if budget.kind not in (None, "func") and not profile.backends:
+    if budget.kind not in (None, "func") and not measured.backends:
         what = "kernels" if budget.kind == "kernel" else "copies"
         return (
             f"No back end saw any device work, so {what} could not be observed. Check that the "
             "pipeline runs on a device, and see `halprof doctor`."
         )
-    for unobserved in profile.unobserved:
+    for unobserved in measured.unobserved:
         if _is_missed_by(budget, unobserved, bool(nodes), searched):
             return unobserved.reason
-    if budget.kind == "func" and budget.pattern == "*" and not _names(profile, "func"):
+    if budget.kind == "func" and budget.pattern == "*" and not _names(measured, "func"):
         return "No func of yours ran. Limit the wall time, or add its package to halprof_modules."
-    if budget.within and not any(_is_func(slot, budget.within) for slot in profile.slots):
-        funcs = _names(profile, "func")
+    if budget.within and not any(_is_func(slot, budget.within) for slot in measured.slots):
+        funcs = _names(measured, "func")
         return f"No func matches within={budget.within!r}. {suggest(budget.within, funcs)}"
     may_be_empty = budget.pattern == "*" or 0 in budget.limits.values()
-    return None if nodes or not budget.kind or may_be_empty else _no_match(profile, budget)
+    return None if nodes or not budget.kind or may_be_empty else _no_match(measured, budget)
 
 
 def _is_missed_by(
@@ -159,38 +158,37 @@ def _is_missed_by(
     return any(signs) if unobserved.is_certain else all(signs)
 
 
-def _no_match(profile: Profile, budget: Budget) -> str:
+def _no_match(measured: Measured, budget: Budget) -> str:
     noun = "buffer" if budget.kind in DIRECTIONS else budget.kind
-    elsewhere = {slot.kind for slot in profile.slots if _matches(slot, budget.pattern)}
+    elsewhere = {slot.kind for slot in measured.slots if _matches(slot, budget.pattern)}
     if budget.kind in elsewhere:
         hint = f"There is one outside {budget.within}."
     elif elsewhere:
         hint = f"Did you mean {' or '.join(f'{kind}=' for kind in sorted(elsewhere))}?"
     else:
-        hint = suggest(budget.pattern, _names(profile, budget.kind))
+        hint = suggest(budget.pattern, _names(measured, budget.kind))
     return f"No {noun} matches {budget.pattern!r}. {hint}"
 
 
-def _names(profile: Profile, kind: str | None) -> list[str]:
-    return [slot.name for slot in profile.slots if slot.kind == kind]
+def _names(measured: Measured, kind: str | None) -> list[str]:
+    return [slot.name for slot in measured.slots if slot.kind == kind]
 
 
 def _series(
-    profile: Profile, budget: Budget, nodes: list[Node], measure: Measure
+    measured: Measured, budget: Budget, nodes: list[Node], measure: Measure
 ) -> Sequence[float] | None:
-    is_uncounted = budget.kind in DIRECTIONS and has_uncounted_copies(profile)
+    is_uncounted = budget.kind in DIRECTIONS and has_uncounted_copies(measured)
     if is_uncounted and (measure != "max_time" or not nodes):
         return None
     if measure == "max_count":
-        return _add([node.counts for node in nodes], profile.rounds)
+        return _add([node.counts for node in nodes], measured.rounds)
     if measure == "max_bytes":
-        return _add([node.bytes for node in nodes], profile.rounds)
-    if is_single_call(profile):
+        return _add([node.bytes for node in nodes], measured.rounds)
+    if is_single_call(measured):
         return None
     if budget.kind is None:
-        wall = total(profile, "wall")
-        return wall.samples_s if wall else None
-    return _add([node.samples_s for node in nodes], profile.rounds)
+        return measured.totals[-1].samples_s
+    return _add([node.samples_s for node in nodes], measured.rounds)
 
 
 def _add(parts: list[tuple[_Number, ...] | None], rounds: int) -> list[_Number] | None:
@@ -201,11 +199,11 @@ def _add(parts: list[tuple[_Number, ...] | None], rounds: int) -> list[_Number] 
     return [sum(part[index % len(part)] for part in known) for index in range(rounds)]
 
 
-def _why_unseen(profile: Profile, budget: Budget, measure: Measure) -> str:
-    if measure == "max_time" and is_single_call(profile):
+def _why_unseen(measured: Measured, budget: Budget, measure: Measure) -> str:
+    if measure == "max_time" and is_single_call(measured):
         return "One cold call gives no time to judge. Allow more rounds, or drop max_time."
-    if measure != "max_time" and has_uncounted_copies(profile):
+    if measure != "max_time" and has_uncounted_copies(measured):
         return "Counts and bytes are not available from Halide's report. Use max_time."
-    if budget.kind in DIRECTIONS and has_uncounted_copies(profile):
+    if budget.kind in DIRECTIONS and has_uncounted_copies(measured):
         return "Halide's report has no such copy, and leaves out those outside a pipeline."
     return "That figure could not be observed. The warnings in the report say why."

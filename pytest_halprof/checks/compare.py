@@ -1,91 +1,63 @@
-"""Compares a profile with its baseline and gives each slot its verdicts."""
+"""Compares a measurement with its baseline and gives each slot its verdicts."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pytest_halprof.checks.matching import entry_for, entry_with_fewer_backends, vanished_backends
 from pytest_halprof.checks.timing.blame import with_blame
 from pytest_halprof.checks.timing.judge import TimeJudge
-from pytest_halprof.checks.warnings import without_cautions
 from pytest_halprof.model.baseline import Entry, StoredBuffer, StoredTime
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE, NO_DEVICE
-from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
-from pytest_halprof.model.results import (
-    Profile,
-    Slot,
+from pytest_halprof.model.measured import (
+    Measured,
+    MeasuredSlot,
     SlotKey,
-    Verdict,
     has_uncounted_copies,
-    is_gone,
     is_single_call,
 )
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
+from pytest_halprof.model.results import Slot, Verdict
 
 
 def compare(
-    profile: Profile, entries: Sequence[Entry], tolerance: float, with_times: bool = True
-) -> Profile:
-    entry = entry_for(profile, entries)
-    with_times = with_times and not is_single_call(profile)
-    machine = entry.times_on(profile.machine) if entry and with_times else None
-    without = entry.accepted_without if entry else ()
-    entry = entry or entry_with_fewer_backends(profile, entries)
-    is_counted = not has_uncounted_copies(profile)
+    measured: Measured, entries: Sequence[Entry], tolerance: float, with_times: bool
+) -> dict[str, Any]:
+    """Returns the fields of a `Profile` that depend on the baseline."""
+    entry = entry_for(measured, entries)
+    with_times = with_times and not is_single_call(measured)
+    machine = entry.times_on(measured.machine) if entry and with_times else None
+    entry = entry or entry_with_fewer_backends(measured, entries)
+    is_counted = not has_uncounted_copies(measured)
     if entry and entry.backends and (not entry.copies if is_counted else entry.uncounted is None):
-        entry = machine = None  # It was recorded the other way.
-    copies = (_CopyJudge if is_counted else _BufferJudge)(profile, entry)
-    times = TimeJudge(profile, machine, tolerance)
+        entry = machine = None  # Only one of the two runs could count copies.
+    copies = (_CopyJudge if is_counted else _BufferJudge)(measured, entry)
+    times = TimeJudge(measured, machine, tolerance)
 
-    def judged(slot: Slot) -> Slot:
+    def judged(figures: MeasuredSlot) -> Slot:
+        slot = Slot(**asdict(figures))
         slot = copies.judge(slot) if slot.kind in DIRECTIONS else slot
         return times.judge(slot) if with_times else slot
 
-    compared = replace(
-        profile,
-        slots=(*map(judged, profile.slots), *_gone(profile, copies.stored, times.stored)),
-        totals=tuple(map(judged, profile.totals)),
-        baseline="times" if machine else "copies" if entry else "none",
-        baseline_versions=machine.versions if machine else (),
-        tolerance=tolerance,
-        machine_ratio=times.machine_ratio(),
-        vanished=vanished_backends(profile, entries),
-        warnings=(
-            *profile.warnings,
-            *(f"It runs without {name}, which an update has accepted." for name in without),
-        ),
-    )
-    return with_blame(compared)
-
-
-def tolerance_for(profile: Profile, given: float | None = None) -> float:
-    """For a profile from a results file: its marker's, else the given one, else its run's."""
-    if given is not None and not profile.tolerance_is_marked:
-        return given
-    return DEFAULT_TOLERANCE if profile.tolerance is None else profile.tolerance
-
-
-def without_verdicts(profile: Profile) -> Profile:
-    """A profile from a results file as it was measured, ready for another comparison."""
-    verdicts = "time_verdict", "time_ratio", "reference_ratio", "doubt", "copies_verdict"
-    figures = "baseline_time_s", "baseline_count", "baseline_bytes"
-    blank = {**dict.fromkeys(verdicts + figures), "blamed": False, "baseline_samples_s": ()}
-    profile = replace(profile, warnings=tuple(w for w in profile.warnings if w != NO_DEVICE))
-    return replace(
-        without_cautions(profile),
-        accept_command=None,
-        slots=tuple(replace(slot, **blank) for slot in profile.slots if not is_gone(slot)),
-        totals=tuple(replace(slot, **blank) for slot in profile.totals),
-    )
+    slots = (*map(judged, measured.slots), *_gone(measured, copies.stored, times.stored))
+    return {
+        "slots": with_blame(slots, measured.tree, tolerance),
+        "totals": tuple(map(judged, measured.totals)),
+        "baseline": "times" if machine else "copies" if entry else "none",
+        "baseline_versions": machine.versions if machine else (),
+        "machine_ratio": times.machine_ratio(),
+        "vanished": vanished_backends(measured, entries),
+    }
 
 
 class _CopyJudge:
     """The totals decide and the slots explain."""
 
-    def __init__(self, profile: Profile, entry: Entry | None) -> None:
+    def __init__(self, measured: Measured, entry: Entry | None) -> None:
         self.stored = {copy.key: copy for copy in entry.copies} if entry else {}
-        self._totals = {slot.kind: self._change(slot) for slot in profile.totals}
+        self._totals = {slot.kind: self._change(slot) for slot in measured.totals}
 
     def judge(self, slot: Slot) -> Slot:
         stored = self.stored.get(slot.key)
@@ -99,7 +71,7 @@ class _CopyJudge:
             baseline_bytes=stored.bytes,
         )
 
-    def _change(self, slot: Slot) -> Verdict:
+    def _change(self, slot: MeasuredSlot) -> Verdict:
         stored = self.stored.get(slot.key)
         if stored is None:
             return "new"
@@ -110,10 +82,10 @@ class _CopyJudge:
 class _BufferJudge:
     """Where copies cannot be counted, the buffers that are copied still can."""
 
-    def __init__(self, profile: Profile, entry: Entry | None) -> None:
+    def __init__(self, measured: Measured, entry: Entry | None) -> None:
         self.stored = {buffer.key: buffer for buffer in entry.uncounted or ()} if entry else {}
         self._has_baseline = entry is not None
-        self._growth = Counter(slot.kind for slot in profile.slots)
+        self._growth = Counter(slot.kind for slot in measured.slots)
         self._growth.subtract(buffer.kind for buffer in self.stored.values())
 
     def judge(self, slot: Slot) -> Slot:
@@ -125,9 +97,9 @@ class _BufferJudge:
 
 
 def _gone(
-    profile: Profile, copies: Mapping[SlotKey, StoredBuffer], times: dict[SlotKey, StoredTime]
+    measured: Measured, copies: Mapping[SlotKey, StoredBuffer], times: dict[SlotKey, StoredTime]
 ) -> Iterable[Slot]:
-    present = {slot.key for slot in (*profile.slots, *profile.totals)}
+    present = {slot.key for slot in (*measured.slots, *measured.totals)}
     stored: dict[SlotKey, StoredBuffer | StoredTime] = {**times, **copies}
     for key, record in stored.items():
         # A copy that another machine's update removed lingers among this machine's times.

@@ -4,21 +4,18 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from pytest_halprof.checks.warnings import cautions
 from pytest_halprof.errors import UsageError, suggest
 from pytest_halprof.model.checks import (
     ALWAYS,
     DEFAULT,
-    NO_DEVICE,
     OPTIONAL,
     OWN,
     STRICT,
     TIME_CHECK,
     budget_check,
 )
-from pytest_halprof.model.results import Profile, is_single_call
+from pytest_halprof.model.measured import is_single_call
+from pytest_halprof.model.results import Profile
 
 
 def parse_fail_on(text: str | None, what: str, is_strict: bool = False) -> frozenset[str]:
@@ -44,6 +41,10 @@ def parse_fail_on(text: str | None, what: str, is_strict: bool = False) -> froze
 @dataclass(frozen=True)
 class Policy:
     fail_on: frozenset[str] = frozenset(DEFAULT)
+    tolerance: float | None = None
+    """None leaves it to the run that was saved, or to the default. A marker overrides it."""
+    muted: tuple[str, ...] = ()
+    """The codes of warnings that do not apply."""
     updating: bool = False
     copies_only: bool = False
     keeps_results: bool = False
@@ -56,26 +57,18 @@ class Policy:
         """The default checks that cannot fail a test."""
         return tuple(check for check in DEFAULT if check not in self.fail_on)
 
-    def decide(self, profile: Profile) -> Profile:
-        """Fill in what fails the test, and whether its times were gated."""
+    def failures(self, profile: Profile) -> tuple[str, ...]:
+        """The checks that fail the test."""
         enforced = self.fail_on | set(ALWAYS)
         if self.updating:
             enforced &= set(OWN)
-        failures = tuple(dict.fromkeys(c for c in self._findings(profile) if c in enforced))
-        no_device = [NO_DEVICE] if self._misses_a_device(profile) else []
-        return replace(
-            profile,
-            failures=failures,
-            test_passed=profile.test_passed and not set(failures) & set(OWN),
-            not_time_gated=self._why_not_time_gated(profile),
-            warnings=(*profile.warnings, *no_device, *cautions(profile, self.updating)),
-        )
+        return tuple(dict.fromkeys(c for c in self._findings(profile) if c in enforced))
 
     def is_missing(self, profile: Profile) -> bool:
         needs_times = not (self.copies_only or is_single_call(profile))
         return profile.baseline == "none" or (profile.baseline == "copies" and needs_times)
 
-    def _misses_a_device(self, profile: Profile) -> bool:
+    def misses_a_device(self, profile: Profile) -> bool:
         """Whether no device work was seen, and the host's times cannot make up for that."""
         has_no_time_check = "copies" in self.fail_on and not self.fail_on & {*TIME_CHECK.values()}
         gates_only_copies = self.copies_only or is_single_call(profile) or has_no_time_check
@@ -88,7 +81,7 @@ class Policy:
             return
         yield from filter(None, map(budget_check, profile.budgets))
         has_nothing = not (profile.tree or profile.backends or profile.host_only)
-        if has_nothing or (self._misses_a_device(profile) and not profile.benchmark_only):
+        if has_nothing or (self.misses_a_device(profile) and not profile.benchmark_only):
             yield "empty"
         if profile.vanished:
             yield "vanished"
@@ -105,7 +98,7 @@ class Policy:
         if self.is_missing(profile):
             yield "missing"
 
-    def _why_not_time_gated(self, profile: Profile) -> str | None:
+    def why_not_time_gated(self, profile: Profile) -> str | None:
         is_undecided = _time_verdicts(profile) <= {"inconclusive", "new", "gone", None}
         doubts = {slot.doubt for slot in (*profile.slots, *profile.totals)}
         reasons: Iterable[tuple[object, str]] = (

@@ -1,48 +1,62 @@
-"""Warnings about a baseline: that it is being recorded under noise, or has gone stale."""
+"""The warnings that follow from the verdicts, as against those of the measuring."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import quantiles
 
-from msgspec.structs import replace
-
 from pytest_halprof.checks.accept import is_recorded_afresh
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE
+from pytest_halprof.checks.matching import entry_for
+from pytest_halprof.checks.policy import Policy
+from pytest_halprof.model.baseline import Entry
+from pytest_halprof.model.checks import NO_DEVICE
+from pytest_halprof.model.measured import warnings_of
 from pytest_halprof.model.results import Profile, Slot
+from pytest_halprof.units import format_time
 
-_NOISY = "This baseline is being recorded under noise"
-_STALE = "The baseline is stale"
+DECIDED = ("accepted-fallback", "no-device", "noisy-baseline", "stale-baseline")
+"""The codes that another baseline or policy can change."""
 _BUSY_LOAD = 0.3
 _LEAST_SPREAD_S = 200e-6
+_LEAST_PENDING_SHARE, _LEAST_PENDING_S = 0.2, 50e-6
 
 
-def cautions(profile: Profile, updating: bool) -> Iterator[str]:
+def warnings_about(
+    profile: Profile, entries: Sequence[Entry], policy: Policy, is_benchmarked: bool
+) -> Iterator[tuple[str, str]]:
+    """Each one's text and code."""
+    yield from warnings_of(profile).items()
+    for name in getattr(entry_for(profile, entries), "accepted_without", ()):
+        yield f"It runs without {name}, which an update has accepted.", "accepted-fallback"
+    if policy.misses_a_device(profile):
+        yield NO_DEVICE, "no-device"
     slots = (*profile.slots, *profile.totals)
-    if updating:
+    if policy.updating:
         recorded = [slot for slot in slots if is_recorded_afresh(profile, slot)]
         if recorded and (noise := _noise(profile, recorded)):
+            remedy = "It will catch less. Discard it, and record when all is quiet."
             yield (
-                f"{_NOISY}: {noise}. It will catch less. Discard it, and record when all is quiet."
+                f"This baseline is being recorded under noise: {noise}. {remedy}",
+                "noisy-baseline",
             )
     elif improved := [slot for slot in slots if slot.time_verdict == "improved"]:
         slot = max(improved, key=lambda slot: (slot.baseline_time_s or 0) - (slot.time_s or 0))
-        yield (
-            f"{_STALE}: {_name(slot)} takes {slot.time_ratio or 0:.0%} of its stored time, so it "
-            "could slow down that far unnoticed. Run `halprof update`."
+        stale = f"{_name(slot)} takes {slot.time_ratio or 0:.0%} of its stored time"
+        remedy = "so it could slow down that far unnoticed. Run `halprof update`."
+        yield f"The baseline is stale: {stale}, {remedy}", "stale-baseline"
+    pending, least = profile.pending_s or 0, _LEAST_PENDING_SHARE * (profile.wall_s or 0)
+    if is_benchmarked and profile.backends and pending >= max(least, _LEAST_PENDING_S):
+        text = (
+            f"The call returns {format_time(pending)} before the device has finished, so "
+            "pytest-benchmark's own figure is only the time to launch. The wall time here includes "
+            "the wait. Wait for the device in the benchmarked function."
         )
-
-
-def without_cautions(profile: Profile) -> Profile:
-    """For a comparison with something other than the stored baseline."""
-    others = (text for text in profile.warnings if not text.startswith((_NOISY, _STALE)))
-    return replace(profile, warnings=tuple(others))
+        yield text, "launch-time"
 
 
 def _noise(profile: Profile, recorded: list[Slot]) -> str | None:
     if (profile.other_load or 0) >= _BUSY_LOAD:
         return f"other processes are using {profile.other_load:.0%} of the processors"
     slot = max(recorded, key=_spread)
-    tolerance = DEFAULT_TOLERANCE if profile.tolerance is None else profile.tolerance
-    if _spread(slot) > tolerance:
+    if _spread(slot) > (profile.tolerance or 0):
         return f"the middle half of the times of {_name(slot)} spans {_spread(slot):.0%}"
     return None
 

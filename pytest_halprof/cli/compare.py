@@ -1,13 +1,12 @@
 """`halprof compare`."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_halprof.checks.accept import as_baseline, is_copies_only
-from pytest_halprof.checks.compare import compare, tolerance_for, without_verdicts
+from pytest_halprof.checks.accept import as_baseline
+from pytest_halprof.checks.evaluate import evaluate_again
 from pytest_halprof.checks.policy import Policy, parse_fail_on
 from pytest_halprof.cli.saved_runs import read_run
 from pytest_halprof.errors import UsageError
@@ -23,12 +22,12 @@ def compare_files(
     before: Path, after: Path, tolerance_text: str | None, fail_on: str | None, view: View
 ) -> tuple[str, int]:
     view.files.check(before, after)
-    policy = Policy(parse_fail_on(fail_on, "--fail-on"))
     tolerance = None if tolerance_text is None else parse_tolerance(tolerance_text, "--tolerance")
+    policy = Policy(parse_fail_on(fail_on, "--fail-on"), tolerance)
     earlier = Results(RESULTS_FORMAT, ()) if before.is_dir() else read_run(before)
     entries_of = _from_folder(before) if before.is_dir() else _from_profiles(earlier.tests)
     results = read_run(after)
-    profiles = [_judged(p, entries_of(p.id), tolerance, policy) for p in results.tests]
+    profiles = [evaluate_again(p, entries_of(p.id), policy) for p in results.tests]
     if all(profile.baseline == "none" and not profile.vanished for profile in profiles):
         raise UsageError(
             f"{before} and {after} have no measurement in common, so nothing was compared. "
@@ -46,15 +45,6 @@ def compare_files(
     return text, status or 2 * bool(unfinished)
 
 
-def _judged(
-    profile: Profile, entries: Sequence[Entry], tolerance: float | None, policy: Policy
-) -> Profile:
-    policy = dataclasses.replace(policy, copies_only=is_copies_only(profile))
-    tolerance = tolerance_for(profile, tolerance)
-    compared = compare(without_verdicts(profile), entries, tolerance, not policy.copies_only)
-    return policy.decide(compared)
-
-
 def _from_folder(folder: Path) -> Callable[[str], Sequence[Entry]]:
     store = Store(folder)
     return lambda test_id: store.entries_of(*split_test_id(test_id))
@@ -64,7 +54,5 @@ def _from_profiles(profiles: Sequence[Profile]) -> Callable[[str], Sequence[Entr
     entries: dict[str, list[Entry]] = {}
     for profile in profiles:
         if not profile.errors:
-            entries.setdefault(profile.id, []).append(
-                as_baseline(profile, not is_copies_only(profile))
-            )
+            entries.setdefault(profile.id, []).append(as_baseline(profile))
     return lambda test_id: entries.get(test_id, ())

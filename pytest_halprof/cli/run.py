@@ -11,7 +11,10 @@ from types import ModuleType
 from msgspec.structs import replace
 
 from pytest_halprof.backends.registry import watch_for_libraries
+from pytest_halprof.checks.evaluate import Subject, evaluate
+from pytest_halprof.checks.policy import Policy
 from pytest_halprof.errors import UsageError
+from pytest_halprof.model.measured import warning_fields, warnings_of
 from pytest_halprof.model.results import RESULTS_FORMAT, Results
 from pytest_halprof.runner.measurement import Measurement
 from pytest_halprof.runner.plan import Plan
@@ -36,13 +39,9 @@ def run_script(script: str, arguments: Sequence[str]) -> tuple[Results, int]:
         profile, status = measurement.sample(), measurement.result
     if os.getpid() != process:  # A child that the script has forked.
         sys.exit(status)
-    profile = replace(
-        profile,
-        id=storable(script),
-        test_passed=not (status or profile.errors),
-        not_time_gated="a single call gates only copies",
-        warnings=(*profile.warnings, _COLD),
-    )
+    measured = replace(profile, **warning_fields({**warnings_of(profile), _COLD: "single-run"}))
+    subject = Subject(storable(script), has_passed=not status)
+    profile = evaluate(subject, measured, (), Policy(muted=("no-device",)))
     return Results(RESULTS_FORMAT, (profile,)), status or int(bool(profile.errors))
 
 

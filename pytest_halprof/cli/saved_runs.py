@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from pytest_halprof.backends.halide.report import Report, ReportError, read_json, read_text
+from pytest_halprof.checks.evaluate import Subject, evaluate
+from pytest_halprof.checks.policy import Policy
 from pytest_halprof.errors import FileError
 from pytest_halprof.model.results import RESULTS_FORMAT, Results
-from pytest_halprof.runner.halide_reports import profile_of
+from pytest_halprof.runner.halide_reports import measured_from
 from pytest_halprof.storage.json_input import read_log
 from pytest_halprof.storage.results_file import RESULTS, IsABaseline, read_results
 from pytest_halprof.text import printable
@@ -31,11 +31,7 @@ def read_run(path: Path) -> Results:
     for report in reports:
         by_pipeline.setdefault(report.names.pipeline, []).append([report])
     profiles = (
-        replace(
-            profile_of(rounds, machine="unknown"),
-            id=f"Halide pipeline {name}",
-            not_time_gated="no baseline",
-        )
+        evaluate(Subject(f"Halide pipeline {name}"), measured_from(rounds, "unknown"), (), Policy())
         for name, rounds in sorted(by_pipeline.items())
     )
     return Results(RESULTS_FORMAT, tuple(profiles))

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
-from pytest_halprof.checks.accept import accept_all, has_judged_times, is_recorded_afresh
-from pytest_halprof.checks.compare import compare, tolerance_for, without_verdicts
+from pytest_halprof.checks.accept import accept_all, is_recorded_afresh
+from pytest_halprof.checks.evaluate import evaluate_again
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.cli.output import complain, emit
 from pytest_halprof.errors import HalprofError, UsageError
@@ -54,12 +54,16 @@ def _accept(paths: Sequence[Path], store: Store, policy: Policy) -> tuple[list[L
         raise UsageError("No test in those results measured anything, so nothing can be accepted.")
     # Of several runs of a test on one machine, the last counts.
     latest = {(p.id, p.label, p.machine, p.backends): p for p in measured}
-    profiles = [_judged(profile, store, policy) for profile in latest.values()]
+    policy = replace(policy, updating=True, tolerance=None)
+    profiles = [
+        evaluate_again(profile, store.entries_of(*split_test_id(profile.id)), policy)
+        for profile in latest.values()
+    ]
     edits = accept_all(store, profiles, not policy.copies_only)
     lost = {test_id for run in runs for test_id in lost_tests(run)}
     lost -= {profile.id for profile in profiles}
     lines = [
-        *_cautions(profiles),
+        *_warnings(profiles),
         *(Line(f"not recorded, because it has no profile: {name}", "bad") for name in sorted(lost)),
         *render_update(profiles, edits, store.folder),
     ]
@@ -88,14 +92,7 @@ def _is_inside(module: str, store: Store) -> bool:
     return target.is_relative_to(os.path.realpath(store.folder))
 
 
-def _judged(profile: Profile, store: Store, policy: Policy) -> Profile:
-    with_times = has_judged_times(profile) and not policy.copies_only
-    entries = store.entries_of(*split_test_id(profile.id))
-    compared = compare(without_verdicts(profile), entries, tolerance_for(profile), with_times)
-    return replace(policy, updating=True, copies_only=not with_times).decide(compared)
-
-
-def _cautions(profiles: Sequence[Profile]) -> Iterator[Line]:
+def _warnings(profiles: Sequence[Profile]) -> Iterator[Line]:
     brief = []
     for profile in (profile for profile in profiles if profile.test_passed):
         name = title(profile.id, profile.label)

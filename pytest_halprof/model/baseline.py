@@ -8,8 +8,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
+from pytest_halprof.model.measured import Natural, SlotKey, slot_key
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, Kind
-from pytest_halprof.model.results import Count, SlotKey, slot_key
 
 BASELINE_FORMAT = 3
 
@@ -32,8 +32,8 @@ class StoredBuffer(_Record, frozen=True, kw_only=True):
 
 
 class StoredCopy(StoredBuffer, frozen=True, kw_only=True):
-    count: Count
-    bytes: Count
+    count: Natural
+    bytes: Natural
 
 
 class StoredLevels(_Record, frozen=True):
@@ -56,13 +56,13 @@ class StoredTime(_Record, frozen=True, kw_only=True):
     kind: Kind
     name: str
     func_id: str | None = None
-    count: Count | None = None
-    bytes: Count | None = None
-    page_faults: Count | None = None
+    count: Natural | None = None
+    bytes: Natural | None = None
+    page_faults: Natural | None = None
     """The whole call's. Only format 1 wrote it."""
-    samples_ns: Annotated[tuple[Count, ...], Meta(min_length=1)]
-    sampling_error_ns: Count = 0
-    faults: tuple[Count, ...] = ()
+    samples_ns: Annotated[tuple[Natural, ...], Meta(min_length=1)]
+    sampling_error_ns: Natural = 0
+    faults: tuple[Natural, ...] = ()
     reference: StoredCalibration | None = None
 
     def __post_init__(self) -> None:

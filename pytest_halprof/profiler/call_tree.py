@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pytest_halprof.model.measured import SlotKey, slot_key
 from pytest_halprof.model.names import Kind
-from pytest_halprof.model.results import SlotKey, slot_key
 from pytest_halprof.profiler.tracing.funcs import Func
 from pytest_halprof.text import storable
 

@@ -236,7 +236,7 @@ class Recorder:
         """No func's time or count can be trusted in this round."""
         if self._keeping:
             self.has_lost_funcs = True
-            self.warn(reason)
+            self.warn("another-profiler", reason)
             self.unobserved(("func",), reason, ())
             for branch in self.root.descendants():
                 if branch.kind == "func" and branch.count:
@@ -296,7 +296,7 @@ class Recorder:
     def copy(self, device: Device, copy: Copy, elapsed: int | None) -> PendingEvent | None:
         if not self._active:
             if self.synced_ns and self._states[get_ident()] is not self._main:
-                self.warn(_COPY_BETWEEN_CALLS, always=True)
+                self.warn("copy-between-calls", _COPY_BETWEEN_CALLS, always=True)
             return None
         faults = self._faults.new(self.clock()) if copy.faults is None else copy.faults
         state, parent, func, _ = self._cause(device)
@@ -376,9 +376,9 @@ class Recorder:
         if self._keeping:
             self.remarks.blind_spots[text] = None
 
-    def warn(self, text: str, always: bool = False) -> None:
+    def warn(self, code: str, text: str, always: bool = False) -> None:
         if self._keeping or always:
-            self.remarks.warnings[text] = None
+            self.remarks.warnings[text] = code
 
     def unobserved(
         self,

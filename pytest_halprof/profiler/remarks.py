@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from pytest_halprof.model.measured import Unobserved
 from pytest_halprof.model.names import Kind
-from pytest_halprof.model.results import Unobserved
 from pytest_halprof.profiler.tracing.funcs import Func
 
 
@@ -11,7 +11,7 @@ class Remarks:
     """Each is kept once, in the order in which it first came."""
 
     def __init__(self) -> None:
-        self.warnings: dict[str, None] = {}
+        self.warnings: dict[str, str] = {}
         self.blind_spots: dict[str, None] = {}
         self.errors: dict[str, None] = {}
         self._unobserved: dict[tuple[tuple[Kind, ...], str, bool], set[Func | None]] = {}

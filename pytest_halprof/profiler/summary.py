@@ -8,8 +8,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from pytest_halprof.model.measured import MeasuredSlot, Node, Site, SlotKey
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, func_spellings
-from pytest_halprof.model.results import Node, Site, Slot, SlotKey
 from pytest_halprof.profiler.call_tree import UNOBSERVED, Branch, Line
 from pytest_halprof.text import storable
 
@@ -37,7 +37,7 @@ def _sums(columns: Iterable[Sequence[int]], rounds: int) -> tuple[int, ...] | No
 
 def summarize(
     root: Branch, rounds: int, display_path: Callable[[str], str]
-) -> tuple[tuple[Slot, ...], tuple[Node, ...]]:
+) -> tuple[tuple[MeasuredSlot, ...], tuple[Node, ...]]:
     """The slots and the tree, both in the order in which things first ran."""
     paths = _merge_paths(root)
     sums: dict[SlotKey, list[Branch]] = {}
@@ -68,7 +68,7 @@ def summarize(
     return slots, tuple(tree)
 
 
-def copy_totals(root: Branch, rounds: int, are_counted: bool) -> list[Slot]:
+def copy_totals(root: Branch, rounds: int, are_counted: bool) -> list[MeasuredSlot]:
     totals = []
     for direction in DIRECTIONS:
         branches = [branch for branch in root.descendants() if branch.kind == direction]
@@ -77,8 +77,8 @@ def copy_totals(root: Branch, rounds: int, are_counted: bool) -> list[Slot]:
     return [replace(total, **unknown) for total in totals]
 
 
-def wall_total(seconds: Sequence[float], faults: Sequence[int] = ()) -> Slot:
-    return Slot(
+def wall_total(seconds: Sequence[float], faults: Sequence[int] = ()) -> MeasuredSlot:
+    return MeasuredSlot(
         kind="wall",
         name=TOTAL,
         time_s=median(seconds) if seconds else None,
@@ -128,14 +128,14 @@ def _slot(
     branches: list[Branch],
     rounds: int,
     display_path: Callable[[str], str] | None,
-) -> Slot:
+) -> MeasuredSlot:
     times, counts, sizes = _series(branches, rounds)
     is_copy = kind in DIRECTIONS
     histories = [history for branch in branches for history in branch.histories]
     on_device = _sums((history.on_device for history in histories), rounds)
     faults = _sums((history.faults for history in histories), rounds) or ()
     error = hypot(*(branch.sampling_error_ns for branch in branches)) / 1e9
-    return Slot(
+    return MeasuredSlot(
         kind=kind,
         name=name,
         func=func,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_halprof.backends.protocol import Copy, MemoryRange, Part, Span
-from pytest_halprof.model.results import Event, Slot, Track
+from pytest_halprof.model.measured import Event, MeasuredSlot, Track
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.thread_state import ThreadState
 
@@ -96,7 +96,7 @@ class Timeline:
         thread, start = self._now(state)
         self._add(_Mark(branch, "copy", start, took, thread, copy.size, returns))
 
-    def events(self, slots: Sequence[Slot]) -> Iterator[Event]:
+    def events(self, slots: Sequence[MeasuredSlot]) -> Iterator[Event]:
         indices = {slot.key: index for index, slot in enumerate(slots)}
         for mark in sorted(self._marks, key=lambda mark: mark.start):
             if (index := indices.get(mark.branch.key)) is not None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -12,11 +13,9 @@ from pytest_halprof.model.results import Profile
 from pytest_halprof.pytest_run.fixture import PROFILER, create_fixture, is_measuring
 from pytest_halprof.pytest_run.markers import marked_options
 from pytest_halprof.runner.workload import Workload
-from pytest_halprof.units import format_time
 
 __tracebackhide__ = True
 
-_LEAST_PENDING_SHARE, _LEAST_PENDING_S = 0.2, 50e-6
 _UNREPEATABLE = (
     "pytest-halprof makes many calls beyond pytest-benchmark's own. If this one cannot be repeated "
     "so often, mark the test with @pytest.mark.halprof(rounds=1, warmup_rounds=0)."
@@ -38,7 +37,7 @@ class _Gate:
     def __init__(self, item: pytest.Item) -> None:
         self._profiler, self._halprof = item.stash[PROFILER], create_fixture(item)
         self._label = "benchmark" if "halprof" in getattr(item, "fixturenames", ()) else None
-        self._profiler.benchmark_only = self._label is None
+        self._profiler.subject = replace(self._profiler.subject, benchmark_only=self._label is None)
         self.plan = marked_options(item).plan
 
     def wants(self, target: Any) -> bool:
@@ -52,15 +51,16 @@ class _Gate:
         return True
 
     def repeat(self, target: Any, is_timed_too: bool, **options: Any) -> Any:
+        subject = self._profiler.subject
+        self._profiler.subject = replace(subject, is_benchmarked=is_timed_too)
         try:
-            result = self._halprof.pedantic(target, label=self._label, **options)
+            return self._halprof.pedantic(target, label=self._label, **options)
         except Exception as error:
             if not isinstance(error, HalprofError):
                 error.add_note(_UNREPEATABLE)
             raise
-        if is_timed_too and (warning := _launch_time_warning(self.profile)):
-            self._profiler.warn(warning)
-        return result
+        finally:
+            self._profiler.subject = subject
 
     def first_call_of(self, target: Any) -> Callable[..., Any]:
         """Stands in for `target`, and measures with no call of our own."""
@@ -132,14 +132,3 @@ def _strict(setup: Callable[[], Any]) -> Callable[[], Any]:
         return None
 
     return strict_setup
-
-
-def _launch_time_warning(profile: Profile) -> str | None:
-    pending, wall = profile.pending_s or 0, profile.wall_s or 0
-    if not profile.backends or pending < max(_LEAST_PENDING_SHARE * wall, _LEAST_PENDING_S):
-        return None
-    return (
-        f"The call returns {format_time(pending)} before the device has finished, so "
-        "pytest-benchmark's own figure is only the time to launch. The wall time here includes "
-        "the wait. Wait for the device in the benchmarked function."
-    )

@@ -150,7 +150,7 @@ class Halprof:
 
     def _measure(
         self,
-        subject: Workload | Command,
+        work: Workload | Command,
         rounds: int | None,
         warmup_rounds: int | None,
         label: str | None,
@@ -170,11 +170,9 @@ class Halprof:
             )
         with _measuring:
             if self._profiler is None:
-                result = subject.run()
-            elif isinstance(subject, Command):
-                result = self._profiler.measure_command(subject, options, label)
+                result = work.run()
             else:
-                result = self._profiler.measure(subject, options, label)
+                result = self._profiler.measure(work, options, label)
         self._labels.add(label)
         return result
 

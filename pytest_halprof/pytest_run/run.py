@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
 from pytest_halprof.checks.accept import accept_all
+from pytest_halprof.checks.evaluate import with_failed_test
 from pytest_halprof.errors import FileError
 from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
 from pytest_halprof.pytest_run.settings import Settings
@@ -72,8 +72,8 @@ class Run:
             self._spoiled.add(attempt)
         if encoded := vars(report).pop(OUTCOME, None):
             outcome = msgspec.json.decode(encoded, type=Outcome)
-            passed = attempt not in self._spoiled and all(p.test_passed for p in outcome.profiles)
-            outcome.profiles = [replace(p, test_passed=passed) for p in outcome.profiles]
+            if attempt in self._spoiled or not all(p.test_passed for p in outcome.profiles):
+                outcome.profiles = list(map(with_failed_test, outcome.profiles))
             self._outcomes[outcome.test_id, worker] = outcome
             has_failed = report.nodeid in self._failed
             self._failed_unmeasured[outcome.test_id] = has_failed and not outcome.profiles

@@ -12,7 +12,6 @@ import pytest
 
 from pytest_halprof.checks.policy import Policy, parse_fail_on
 from pytest_halprof.errors import UsageError
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE
 from pytest_halprof.pytest_run.project import project_root, relative
 from pytest_halprof.reports.files import FORMATS, ReportFiles
 from pytest_halprof.reports.github import is_on_github
@@ -30,7 +29,6 @@ class Settings:
     """Relative to the root, which a remote worker has elsewhere."""
     folder: Path
     machine: str | None
-    tolerance: float
     policy: Policy
     reports: ReportFiles
     github: bool
@@ -78,9 +76,9 @@ def read_settings(config: pytest.Config) -> Settings:
         invoked_in=relative(config.invocation_params.dir, root),
         folder=path("dir") or root / DEFAULT_FOLDER,
         machine=machine and storable(machine),
-        tolerance=DEFAULT_TOLERANCE if tolerance is None else parse_tolerance(tolerance, what),
         policy=Policy(
             fail_on=fail_on,
+            tolerance=None if tolerance is None else parse_tolerance(tolerance, what),
             updating=config.getoption("halprof_update"),
             copies_only=bool(setting("copies_only")[0]),
             keeps_results=reports.json is not None,

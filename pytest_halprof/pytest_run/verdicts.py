@@ -6,8 +6,8 @@ from contextlib import nullcontext
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
+from pytest_halprof.checks.evaluate import Subject
 from pytest_halprof.model.results import Profile
 from pytest_halprof.pytest_run.fixture import PROFILER
 from pytest_halprof.pytest_run.item_profiler import ItemProfiler, RunContext
@@ -47,7 +47,8 @@ class Verdicts:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         test_id = stable_id(item, self._settings.root)
         line = None if item.location[1] is None else max(item.location[1] + 1, 1)
-        item.stash[PROFILER] = ItemProfiler(test_id, line, self._context)
+        subject = Subject(test_id, line=line, accept_command=self._accept_command(item))
+        item.stash[PROFILER] = ItemProfiler(subject, self._context)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -58,12 +59,7 @@ class Verdicts:
         finally:
             profiler.is_judged = True
         mistakes = list(self._mistakes(item, profiler))
-        command = self._accept_command(item)
-        profiler.profiles[:] = (
-            replace(profile, accept_command=command) if profile.failures else profile
-            for profile in profiler.profiles
-        )
-        causes = [explain(profile, command) for profile in profiler.profiles if profile.failures]
+        causes = [explain(profile) for profile in profiler.profiles if profile.failures]
         if causes or mistakes:
             failure = pytest.fail.Exception("\n".join(causes + mistakes), pytrace=False)
             if not mistakes and all(profile.test_passed for profile in profiler.profiles):
@@ -85,7 +81,7 @@ class Verdicts:
             profiler = item.stash[PROFILER]
             del item.stash[PROFILER]
             if profiler.has_fixture or self._may_measure(item):
-                outcome = Outcome(profiler.test_id, profiler.profiles)
+                outcome = Outcome(profiler.subject.id, profiler.profiles)
                 if callspec := getattr(item, "callspec", None):
                     outcome.param = storable(callspec.id)
                     outcome.params = {key: _plain(v) for key, v in callspec.params.items()}

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from pytest_halprof.model.measured import Event
 from pytest_halprof.model.names import DIRECTIONS, UNNAMED
-from pytest_halprof.model.results import Event, Profile, Slot
+from pytest_halprof.model.results import Profile, Slot
 from pytest_halprof.reports.lines import direction_words
 from pytest_halprof.units import format_size, format_time
 

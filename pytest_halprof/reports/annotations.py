@@ -4,8 +4,9 @@ import posixpath
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from pytest_halprof.model.measured import Site
 from pytest_halprof.model.names import split_test_id
-from pytest_halprof.model.results import Profile, Results, Site
+from pytest_halprof.model.results import Profile, Results
 from pytest_halprof.reports.failure import how_to_accept
 from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.standing import causes, offending_sites, ranked
@@ -44,7 +45,7 @@ def _of_test(profile: Profile, root: str) -> Iterator[str]:
 def _message(profile: Profile) -> str:
     """The causes give way, so that the command to accept them is always there."""
     text = causes(profile)
-    end = "".join(f"\n{printable(line)}" for line in how_to_accept(profile, profile.accept_command))
+    end = "".join(f"\n{printable(line)}" for line in how_to_accept(profile))
     if len((text + end).encode()) <= _MOST_BYTES:
         return text + end
     room = max(_MOST_BYTES - len((_CUT + end).encode()), 0)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_halprof.model.checks import NO_DEVICE, OWN, TIME_CHECK, budget_check
+from pytest_halprof.model.measured import Site, outermost
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
-from pytest_halprof.model.results import Profile, Site, Slot, outermost_slots, slowdown_s
+from pytest_halprof.model.results import Profile, Slot, slowdown_s
 from pytest_halprof.reports.doubts import doubt_words
 from pytest_halprof.reports.lines import (
     Line,
@@ -20,22 +21,24 @@ from pytest_halprof.units import format_size, format_sizes, format_time
 _MOST_OFFENDERS = 8
 
 
-def explain(profile: Profile, accept_command: str | None = None) -> str:
+def explain(profile: Profile) -> str:
     prefix = "" if profile.label is None else f"[{profile.label}] "
-    lines = [text if text.startswith(" ") else prefix + text for text in _causes(profile)]
-    return as_text(map(Line, (*lines, *how_to_accept(profile, accept_command))))
+    causes = cause_lines(profile, profile.failures)
+    lines = [text if text.startswith(" ") else prefix + text for text in causes]
+    return as_text(map(Line, (*lines, *how_to_accept(profile))))
 
 
-def how_to_accept(profile: Profile, command: str | None) -> list[str]:
+def how_to_accept(profile: Profile) -> list[str]:
     """No line, where an update would not mend the failure."""
+    command = profile.accept_command
     can_be_accepted = command and set(profile.failures) - {"inconclusive", *OWN}
     return [f"To accept this as the baseline: {command}"] if can_be_accepted else []
 
 
-def _causes(profile: Profile) -> Iterator[str]:
-    failures = profile.failures
+def cause_lines(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
+    """What these checks have found."""
     yield from profile.errors
-    yield from _budgets(profile)
+    yield from _budgets(profile, failures)
     if "empty" in failures and profile.tree:
         unwatched = f" It uses {', '.join(profile.unwatched)}." if profile.unwatched else ""
         yield f"Nothing was profiled on a device.{unwatched}"
@@ -50,7 +53,7 @@ def _causes(profile: Profile) -> Iterator[str]:
     for total in profile.totals:
         if total.copies_verdict == "regressed" and "copies" in failures:
             yield from _copies(profile, total, "More")
-    yield from _times(profile)
+    yield from _times(profile, failures)
     if "stale" in failures:
         yield from _improvements(profile)
     if "inconclusive" in failures:
@@ -62,10 +65,10 @@ def _causes(profile: Profile) -> Iterator[str]:
         yield f"This test has no {what}."
 
 
-def _budgets(profile: Profile) -> Iterator[str]:
+def _budgets(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     for budget in profile.budgets:
         is_time = budget.measure == "max_time"
-        if budget_check(budget) in profile.failures:
+        if budget_check(budget) in failures:
             yield budget_words(budget)
             if budget.outcome == "exceeded":
                 slots = [profile.slots[index] for index in budget.slots]
@@ -132,13 +135,13 @@ def _amount(count: int | None, size: int | None) -> str:
     return f"{counted(count or 0, 'copy', 'copies')} of {format_size(size or 0)}"
 
 
-def _times(profile: Profile) -> Iterator[str]:
+def _times(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     regressed = [
         slot
         for slot in (*profile.slots, *profile.totals)
-        if slot.time_verdict == "regressed" and TIME_CHECK[slot.kind] in profile.failures
+        if slot.time_verdict == "regressed" and TIME_CHECK[slot.kind] in failures
     ]
-    causes = [s for s in profile.slots if s.blamed and TIME_CHECK[s.kind] in profile.failures]
+    causes = [s for s in profile.slots if s.blamed and TIME_CHECK[s.kind] in failures]
     causes.sort(key=lambda slot: (slot.kind == "kernel", -slowdown_s(slot)))
     for slot in causes[:_MOST_OFFENDERS]:
         finding = "is slower than the baseline" if slot in regressed else "makes its caller slower"
@@ -185,7 +188,8 @@ def _unexplained_wall(profile: Profile) -> Iterator[str]:
     *copies, wall = profile.totals
     if any(slot.time_verdict == "regressed" for slot in (*profile.slots, *copies)):
         return
-    parts = [slot for slot in outermost_slots(profile) if slot.kind not in DIRECTIONS] + copies
+    outer = (profile.slots[index] for index in outermost(profile))
+    parts = [slot for slot in outer if slot.kind not in DIRECTIONS] + copies
     is_known = all(slot.baseline_time_s is not None for slot in parts)
     if is_known and sum(map(slowdown_s, parts)) < slowdown_s(wall) / 2:
         yield (

@@ -4,8 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from pytest_halprof.model.names import DIRECTIONS
-from pytest_halprof.model.results import Profile, Results, total
+from pytest_halprof.model.results import Profile, Results
 from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.prose import blind_spots, notable_remarks, overview, summary
 from pytest_halprof.reports.standing import causes, is_alarming, ranked, standing
@@ -82,7 +81,7 @@ def _slot_row(row: Row) -> str:
 
 def _test_row(profile: Profile) -> str:
     wall, word = wall_row(profile), standing(profile)
-    copies = (total(profile, direction) for direction in DIRECTIONS)
+    copies = profile.totals[:-1] or (None, None)
     return _cells(
         _code(title(profile.id, profile.label)),
         f"**{word}**" if is_alarming(profile) else word,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_halprof.model.results import Profile, Results, lost_tests, total
+from pytest_halprof.model.results import Profile, Results, lost_tests
 from pytest_halprof.reports.advice import advice
 from pytest_halprof.reports.doubts import render_doubts
 from pytest_halprof.reports.lines import TONES, Line, budget_words
@@ -17,15 +17,15 @@ _MOST_NAMED = 5
 def overview(profile: Profile) -> Line:
     devices = f"{', '.join(profile.backends)}: {', '.join(profile.devices)}"
     parts = [devices if profile.backends else "host only", counted(profile.rounds, "round")]
-    wall = total(profile, "wall")
+    wall = profile.totals[-1]
     if profile.wall_s is not None:
         parts.append(f"wall {format_time(profile.wall_s)}")
-    if wall and wall.baseline_time_s is not None:
+    if wall.baseline_time_s is not None:
         remarks = f"baseline {format_time(wall.baseline_time_s)}", time_verdict_words(wall)
         parts[-1] += f" ({', '.join(filter(None, remarks))})"
     if profile.synced_s is not None:
         parts.append(f"synced {format_time(profile.synced_s)}")
-    return Line("   ".join(parts), TONES.get(wall.time_verdict if wall else None, "plain"))
+    return Line("   ".join(parts), TONES.get(wall.time_verdict, "plain"))
 
 
 def remarks(profile: Profile) -> Iterator[Line]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, get_args
 
-from msgspec.structs import replace
-
 from pytest_halprof.model.checks import DEFAULT, budget_check
-from pytest_halprof.model.results import Profile, Site, Slot, slowdown_s
-from pytest_halprof.reports.failure import explain
+from pytest_halprof.model.measured import Site
+from pytest_halprof.model.results import Profile, Slot, slowdown_s
+from pytest_halprof.reports.failure import cause_lines
+from pytest_halprof.reports.lines import Line, as_text
 
 Standing = Literal["regressed", "failed", "inconclusive", "improved", "new", "unchanged"]
 _MOST_SITES = 3
@@ -39,7 +39,7 @@ def causes(profile: Profile) -> str:
     """As the test's failure has them, with the regressions that did not fail it."""
     checks = (*profile.failures, *DEFAULT, *(("vanished",) if profile.vanished else ()))
     own_failure = "" if profile.test_passed else "The test itself did not pass."
-    return explain(replace(profile, failures=checks, label=None)) or own_failure
+    return as_text(map(Line, cause_lines(profile, checks))) or own_failure
 
 
 def headline(profile: Profile) -> str:

@@ -6,8 +6,9 @@ from pathlib import PurePosixPath
 from statistics import median
 from typing import NamedTuple
 
+from pytest_halprof.model.measured import Node
 from pytest_halprof.model.names import DIRECTIONS
-from pytest_halprof.model.results import Node, Profile, Slot, total
+from pytest_halprof.model.results import Profile, Slot
 from pytest_halprof.reports.lines import TONES, Tone, buffer_names, change_words, direction_words
 from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
@@ -52,8 +53,7 @@ def without_minor_funcs(rows: list[Row]) -> list[Row]:
 
 
 def wall_row(profile: Profile) -> Row:
-    wall = total(profile, "wall")
-    return _row(profile, wall, "wall time")._replace(share="", calls="") if wall else Row("")
+    return _row(profile, profile.totals[-1], "wall time")._replace(share="", calls="")
 
 
 def _func_rows(profile: Profile) -> Iterator[Row]:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from pytest_halprof.model.results import Event, Profile, Results, Track
+from pytest_halprof.model.measured import Event, Track
+from pytest_halprof.model.results import Profile, Results
 from pytest_halprof.reports.lines import direction_words, title
 from pytest_halprof.text import printable
 

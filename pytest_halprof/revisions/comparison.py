@@ -8,14 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_halprof.checks.accept import as_baseline
-from pytest_halprof.checks.compare import compare, tolerance_for, without_verdicts
 from pytest_halprof.checks.policy import Policy
-from pytest_halprof.checks.warnings import without_cautions
-from pytest_halprof.model.results import Profile, has_resolvable_doubt, is_single_call
+from pytest_halprof.model.measured import is_single_call
+from pytest_halprof.model.results import Profile, has_resolvable_doubt
 from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.view import View
 from pytest_halprof.revisions.git_export import checkout_around, commit_of, export, is_clean_at
-from pytest_halprof.revisions.pooling import pool
+from pytest_halprof.revisions.pooling import evaluate_runs
 from pytest_halprof.revisions.revision import Reply, Revision, RevisionError, Run
 from pytest_halprof.revisions.scratch import scratch_folder
 from pytest_halprof.text import counted, printable, printable_lines
@@ -115,27 +114,26 @@ class Comparison:
         self._before.arguments = [*self._before.arguments, *fixed]
 
     def _judge(self, tests: set[str]) -> None:
-        before, policy = self._pooled(self._before, tests), self._policy()
-        for key, profile in self._pooled(self._now, tests).items():
+        before, policy = self._profiles(self._before, tests), self._policy()
+        for key, runs in self._profiles(self._now, tests).items():
             entries = []
-            if key in before and not before[key].errors:
-                # The two sides' settings may name this machine differently.
-                entries.append(as_baseline(replace(before[key], machine=profile.machine)))
-            compared = compare(profile, entries, tolerance_for(profile), not policy.copies_only)
-            self._judged[key] = without_cautions(policy.decide(compared))
+            if key in before and not any(run.errors for run in before[key]):
+                # The two revisions' settings may name this machine differently.
+                entries.append(as_baseline(evaluate_runs(before[key], (), policy, runs[0].machine)))
+            self._judged[key] = evaluate_runs(runs, entries, policy, runs[0].machine)
 
-    def _pooled(self, revision: Revision, tests: set[str]) -> dict[_Key, Profile]:
+    def _profiles(self, revision: Revision, tests: set[str]) -> dict[_Key, list[Profile]]:
         profiles: dict[_Key, list[Profile]] = {}
         for run in self._runs[revision.name]:
             for profile in run.results.tests:
                 if profile.id in tests:
-                    key = profile.id, profile.label
-                    profiles.setdefault(key, []).append(without_verdicts(profile))
-        return {key: pool(of_test) for key, of_test in profiles.items()}
+                    profiles.setdefault((profile.id, profile.label), []).append(profile)
+        return profiles
 
     def _policy(self) -> Policy:
         reply = self._runs[self._now.name][0].reply
-        return Policy(frozenset(reply.fail_on), copies_only=reply.copies_only)
+        muted = ("stale-baseline",)  # There is no stored one.
+        return Policy(frozenset(reply.fail_on), muted=muted, copies_only=reply.copies_only)
 
     def _uncompared(self) -> list[_Key]:
         """Also those of which the ref made a single call, and the working tree makes many."""

@@ -8,28 +8,48 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from pytest_halprof.model.results import Calibration, Node, Profile, Slot, SlotKey, is_single_call
+from pytest_halprof.checks.evaluate import as_measured, evaluate_again
+from pytest_halprof.checks.policy import Policy
+from pytest_halprof.model.baseline import Entry
+from pytest_halprof.model.measured import (
+    Calibration,
+    Measured,
+    MeasuredSlot,
+    Node,
+    SlotKey,
+    is_single_call,
+    warning_fields,
+    warnings_of,
+)
+from pytest_halprof.model.results import Profile
 
 _Path = tuple[SlotKey, ...]
 
 
-def pool(profiles: Sequence[Profile]) -> Profile:
-    """The slots are the first one's. Where another lacks one, that had no time."""
-    first = profiles[0]
+def evaluate_runs(
+    runs: Sequence[Profile], entries: Sequence[Entry], policy: Policy, machine: str
+) -> Profile:
+    """A run in which the test failed gives the slots and the budgets."""
+    shown = next((run for run in runs if not run.test_passed), runs[0])
+    pooled = pool(list(map(as_measured, runs)), replace(as_measured(shown), machine=machine))
+    return evaluate_again(shown, entries, policy, pooled)
+
+
+def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
+    """The slots are those of `first`. Where another lacks one, that had no time."""
     if is_single_call(first):
         return first
     by_key = [{slot.key: slot for slot in (*p.slots, *p.totals)} for p in profiles]
     by_path = [_by_path(profile) for profile in profiles]
     lengths = [profile.rounds for profile in profiles]
 
-    def slots(firsts: Iterable[Slot]) -> tuple[Slot, ...]:
+    def slots(firsts: Iterable[MeasuredSlot]) -> tuple[MeasuredSlot, ...]:
         return tuple(_slot([known.get(s.key) for known in by_key], s, lengths) for s in firsts)
 
     totals = slots(first.totals)
     jitters = [p.sync_jitter_s for p in profiles if p.sync_jitter_s is not None]
     return replace(
         first,
-        test_passed=all(profile.test_passed for profile in profiles),
         rounds=sum(lengths),
         passes=tuple(lengths),
         wall_s=totals[-1].time_s,
@@ -43,14 +63,15 @@ def pool(profiles: Sequence[Profile]) -> Profile:
             _node([known.get(path) for known in by_path], node, lengths)
             for path, node in by_path[0].items()
         ),
-        budgets=next((p for p in profiles if not p.test_passed), first).budgets,
         unwatched=tuple(sorted({name for p in profiles for name in p.unwatched})),
         errors=tuple(dict.fromkeys(error for p in profiles for error in p.errors)),
-        warnings=tuple(dict.fromkeys(warning for p in profiles for warning in p.warnings)),
+        **warning_fields({text: c for p in profiles for text, c in warnings_of(p).items()}),
     )
 
 
-def _slot(parts: list[Slot | None], first: Slot, lengths: list[int]) -> Slot:
+def _slot(
+    parts: list[MeasuredSlot | None], first: MeasuredSlot, lengths: list[int]
+) -> MeasuredSlot:
     present = [part for part in parts if part is not None]
     is_timed = all(part.samples_s for part in present)
     samples = _joined(parts, "samples_s", lengths) if is_timed else ()
@@ -78,7 +99,9 @@ def _node(parts: list[Node | None], first: Node, lengths: list[int]) -> Node:
     return replace(first, **{field: joined(field) for field in ("samples_s", "counts", "bytes")})
 
 
-def _joined(parts: Sequence[Slot | Node | None], field: str, lengths: list[int]) -> tuple[Any, ...]:
+def _joined(
+    parts: Sequence[MeasuredSlot | Node | None], field: str, lengths: list[int]
+) -> tuple[Any, ...]:
     """A part of one value had it in every round."""
     series = (getattr(part, field, None) or (0,) for part in parts)
     return tuple(
@@ -94,7 +117,7 @@ def _calibration(parts: list[Calibration | None]) -> Calibration | None:
     return Calibration(*joined) if any(joined) else None
 
 
-def _by_path(profile: Profile) -> dict[_Path, Node]:
+def _by_path(profile: Measured) -> dict[_Path, Node]:
     paths: list[_Path] = []
     for node in profile.tree:
         above = () if node.parent is None else paths[node.parent]

@@ -7,7 +7,7 @@ from statistics import mean, median, quantiles
 from typing import NamedTuple
 
 from pytest_halprof.backends.protocol import CalibrationWork, Clock
-from pytest_halprof.model.results import Calibration
+from pytest_halprof.model.measured import Calibration
 from pytest_halprof.profiler.recorder import RoundWork
 
 # Work that is much shorter than a stage would slip between the time slices of a busy neighbour.
@@ -76,12 +76,12 @@ class Calibrator:
     def close(self) -> None:
         self._work, self.is_prepared = (), False
 
-    def reference(self, positions: Sequence[int]) -> Calibration | None:
+    def around(self, positions: Sequence[int]) -> Calibration | None:
         """For each round, the median of the four readings around it: one may be a hiccup."""
         if self.failure or not self._readings or not positions:
             return None
         around = {
-            at: [median(column) / 1e9 for column in zip(*self._around(at), strict=True)]
+            at: [median(column) / 1e9 for column in zip(*self._near(at), strict=True)]
             for at in set(positions)
         }
         columns = zip(*(around[at] for at in positions), strict=True)
@@ -95,7 +95,7 @@ class Calibrator:
         low, _, high = quantiles(self._syncs, method="inclusive")
         return (high - low) / 1e9
 
-    def _around(self, position: int) -> list[Reading]:
+    def _near(self, position: int) -> list[Reading]:
         return self._readings[max(position - 2, 0) : position + 2]
 
     def _read(self) -> None:

@@ -1,10 +1,8 @@
-"""Runs a Halide program once for each round, and returns the profile of its reports."""
+"""Runs a Halide program once for each round, and gathers its reports."""
 
 import time
 from collections.abc import Callable
 from typing import Self
-
-from msgspec.structs import replace
 
 from pytest_halprof.backends.halide.report import (
     JSON_VARIABLE,
@@ -13,13 +11,12 @@ from pytest_halprof.backends.halide.report import (
     json_report_path,
     read_output,
 )
-from pytest_halprof.model.results import Profile
-from pytest_halprof.profiler.machine import LoadMeter, machine_name
+from pytest_halprof.model.measured import Measured
+from pytest_halprof.profiler.machine import LoadMeter
 from pytest_halprof.profiler.recorder import RoundWork
-from pytest_halprof.profiler.summary import wall_total
 from pytest_halprof.runner.calibration import Calibrator
 from pytest_halprof.runner.command import Command, Completed
-from pytest_halprof.runner.halide_reports import profile_of
+from pytest_halprof.runner.halide_reports import measured_from
 from pytest_halprof.runner.plan import Plan
 
 __tracebackhide__ = True
@@ -31,10 +28,13 @@ _NO_REPORT = (
 
 
 class CommandMeasurement:
-    def __init__(self, command: Command, plan: Plan, on_round: Callable[[int], None]) -> None:
+    def __init__(
+        self, command: Command, plan: Plan, on_round: Callable[[int], None], machine: str | None
+    ) -> None:
         self.result: Completed | None = None
         self.seconds = 0.0
         self._command, self._plan, self._on_round = command, plan, on_round
+        self._machine = machine
         self._rounds: list[list[Report]] = []
         self._passes: list[int] = []
         self._calibrator = Calibrator(time.perf_counter_ns)
@@ -46,8 +46,8 @@ class CommandMeasurement:
     def __exit__(self, *exception: object) -> None:
         self._calibrator.close()
 
-    def sample(self) -> Profile:
-        """Measure once more. The profile covers every pass so far."""
+    def sample(self) -> Measured:
+        """Measure once more. The result covers every pass so far."""
         plan = self._plan
         # Each process starts cold, so one run is all that can be warmed: the caches on disk.
         warmups = 1 if plan.warmup_rounds is None else plan.warmup_rounds
@@ -61,17 +61,15 @@ class CommandMeasurement:
             done += batch
         self._passes.append(done)
         self.seconds += time.perf_counter() - start
-        profile = profile_of(self._rounds, machine="")
-        reference = self._calibrator.reference(range(len(self._rounds)))
-        if plan.is_single_call:  # One cold run gives no time to judge.
-            profile = replace(profile, wall_s=None, totals=(*profile.totals[:-1], wall_total(())))
-            reference = None
-        return replace(
-            profile,
-            machine=machine_name(profile.devices),
+        positions = () if plan.is_single_call else range(len(self._rounds))
+        calibration = self._calibrator.around(positions)
+        return measured_from(
+            self._rounds,
+            self._machine,
+            is_cold=plan.is_single_call,
             passes=tuple(self._passes),
-            reference=reference,
-            wall_reference=reference,
+            reference=calibration,
+            wall_reference=calibration,
             other_load=self._load.share(),
         )
 

@@ -1,12 +1,14 @@
-"""Makes a profile of Halide's own reports. Its figures are per run of each pipeline."""
+"""Makes a measurement of Halide's own reports. Its figures are per run of each pipeline."""
 
 from collections.abc import Sequence
 from math import hypot, sqrt
 from statistics import median
+from typing import Any
 
 from pytest_halprof.backends.halide.report import NO_KERNELS, SAMPLED, UNKNOWN_DEVICE, Report
-from pytest_halprof.model.results import Profile, Unobserved
+from pytest_halprof.model.measured import Measured, Unobserved, warning_fields
 from pytest_halprof.profiler.call_tree import Branch
+from pytest_halprof.profiler.machine import machine_name
 from pytest_halprof.profiler.sampling import sampling_error
 from pytest_halprof.profiler.summary import copy_totals, summarize, wall_total
 from pytest_halprof.profiler.tracing.funcs import Func
@@ -16,25 +18,30 @@ _WARNING = f"This is from Halide's own report, per run of the profiled pipeline.
 _ENOUGH_HITS = 5
 
 
-def profile_of(rounds: Sequence[Sequence[Report]], machine: str) -> Profile:
+def measured_from(
+    rounds: Sequence[Sequence[Report]], machine: str | None, is_cold: bool = False, **fields: Any
+) -> Measured:
+    """One cold run gives no wall time to judge."""
     uses_device = any(report.uses_device for reports in rounds for report in reports)
     tree = _Tree(uses_device)
     walls = [tree.add_round(number, reports) for number, reports in enumerate(rounds)]
     tree.set_errors()
     slots, nodes = summarize(tree.root, len(rounds), str)
     copies = copy_totals(tree.root, len(rounds), are_counted=False) if uses_device else []
-    return Profile(
-        id="",
+    devices = (UNKNOWN_DEVICE,) if uses_device else ()
+    wall = wall_total(() if is_cold else walls)
+    return Measured(
+        **fields,
         backends=("halide",) if uses_device else (),
-        devices=(UNKNOWN_DEVICE,) if uses_device else (),
-        machine=machine,
+        devices=devices,
+        machine=machine or machine_name(devices),
         rounds=len(rounds),
-        wall_s=median(walls),
+        wall_s=wall.time_s,
         synced_s=median(walls),
         slots=slots,
-        totals=(*copies, wall_total(walls)),
+        totals=(*copies, wall),
         tree=nodes,
-        warnings=(_WARNING,),
+        **warning_fields({_WARNING: "halide-report"}),
         unobserved=(Unobserved(("kernel",), NO_KERNELS),) if uses_device else (),
     )
 

@@ -14,8 +14,8 @@ from typing import Any, Self
 
 from pytest_halprof.backends.protocol import Clock
 from pytest_halprof.backends.registry import BACKENDS
+from pytest_halprof.model.measured import Measured, MeasuredSlot, Unobserved, warning_fields
 from pytest_halprof.model.names import DIRECTIONS, Kind, func_spellings
-from pytest_halprof.model.results import Profile, Slot, Unobserved
 from pytest_halprof.profiler.active_backends import ActiveBackends
 from pytest_halprof.profiler.machine import LoadMeter, machine_name, model_name, page_faults
 from pytest_halprof.profiler.naming.buffers import ExplicitNames
@@ -34,6 +34,12 @@ from pytest_halprof.runner.workload import Call, Workload
 __tracebackhide__ = True
 
 _INFLATED, _LEAST_INFLATION_NS = 1.5, 100_000
+_INFLATION = (
+    "Profiling makes this call {:.1f}x slower, and inflates its Funcs' times. Halide marks each "
+    "change of Func, even in an inner loop."
+)
+_UNSETTLED = "Times were still falling when the warm-up ended. Set more warmup_rounds."
+_UNCALIBRATED = "The calibration could not run, so a slow machine would look like slow code ({})."
 _running: list["Measurement"] = []
 
 
@@ -67,7 +73,8 @@ class Measurement:
         keeps_slot: Callable[[str], bool] = lambda func_id: False,
         clock: Clock = time.perf_counter_ns,
         calibrates: bool = True,
-        copies_only: bool = False,
+        needs_times: bool = True,
+        machine: str | None = None,
         most_events: int = MOST_EVENTS,
         on_round: Callable[[int], None] = lambda rounds: None,
     ) -> None:
@@ -80,7 +87,8 @@ class Measurement:
         self._funcs = Funcs(self._user_code, workload.target, keeps_slot)
         self._backends = ActiveBackends()
         names = names or ExplicitNames()
-        needs_times = not (copies_only or plan.is_single_call)
+        needs_times &= not plan.is_single_call
+        self._machine = machine
         self._recorder = Recorder(
             self._funcs, names, self._backends, clock, most_events, needs_times
         )
@@ -121,7 +129,7 @@ class Measurement:
         self._recorder.abandon()
         self._backends.set_synced(False)
 
-    def sample(self) -> Profile:
+    def sample(self) -> Measured:
         """Measure once more. The profile covers every pass so far."""
         plan = self._plan
         if not self._passes:
@@ -250,7 +258,7 @@ class Measurement:
         with self._recorder.lock.mutex:
             self._backends.synchronize()
 
-    def _profile(self) -> Profile:
+    def _profile(self) -> Measured:
         recorder, rounds = self._recorder, sum(self._passes)
         recorder.sampled_times.share_out(rounds)
         slots, tree = summarize(recorder.root, rounds, self._user_code.display_path)
@@ -262,11 +270,10 @@ class Measurement:
         errors = (why for spec, why in unhooked if spec.library in self._funcs.libraries.packages)
         versions = {version for device in recorder.devices for version in device.versions}
         remarks, unwatched = recorder.remarks, sorted(self._funcs.libraries.unwatched)
-        return Profile(
-            id="",
+        return Measured(
             backends=tuple(backends),
             devices=tuple(sorted({model_name(device.name) for device in recorder.devices})),
-            machine=machine_name(device.name for device in recorder.devices),
+            machine=self._machine or machine_name(device.name for device in recorder.devices),
             versions=(f"Python {platform.python_version()}", *sorted(versions)),
             rounds=rounds,
             passes=tuple(self._passes),
@@ -274,8 +281,8 @@ class Measurement:
             synced_s=median(recorder.synced_ns) / 1e9,
             pending_s=median(self._wall.pending) / 1e9 if self._wall.pending else None,
             page_faults=median_low(self._page_faults),
-            reference=self._calibrator.reference(self._synced_positions),
-            wall_reference=self._calibrator.reference(self._wall_positions),
+            reference=self._calibrator.around(self._synced_positions),
+            wall_reference=self._calibrator.around(self._wall_positions),
             sync_jitter_s=self._calibrator.sync_jitter_s(),
             other_load=self._load.share() if self._load else None,
             slots=slots,
@@ -284,49 +291,45 @@ class Measurement:
             timeline=tuple(recorder.timeline.events(slots)),
             timeline_is_cut=recorder.timeline.is_cut,
             errors=(*errors, *remarks.errors),
-            warnings=(*remarks.warnings, *self._warnings(slots), *map(_about_unwatched, unwatched)),
+            **warning_fields(remarks.warnings | dict(self._warnings(slots))),
             blind_spots=(*_blind_spots(backends), *remarks.blind_spots),
             unobserved=(*remarks.unobserved(), *map(_unobserved_in, unwatched)),
             unwatched=tuple(unwatched),
         )
 
-    def _warnings(self, slots: tuple[Slot, ...]) -> Iterable[str]:
+    def _warnings(self, slots: tuple[MeasuredSlot, ...]) -> Iterable[tuple[str, str]]:
         for spec, reason in self._backends.failures.items():
             if spec.library not in self._funcs.libraries.packages:
-                yield f"This test does not seem to use {spec.library}. If it does: {reason}"
+                yield (
+                    f"This test does not seem to use {spec.library}. If it does: {reason}",
+                    "unhooked",
+                )
         for func, calls in self._recorder.hot_calls.items():
             callers = self._recorder.root.callers_of(func)
             stages = ", ".join(func_spellings(caller.id)[0] for caller in callers) or "its callers"
-            inflation = f" On Python 3.11, tracking those calls inflates the time of {stages}."
-            yield (
-                f"{func_spellings(func.id)[0]} is called {calls:,} times, so it is billed to "
-                f"{stages}.{inflation if sys.version_info < (3, 12) else ''}"
-            )
+            text = f"{func_spellings(func.id)[0]} is called {calls:,} times, so its time goes to {stages}."
+            if sys.version_info < (3, 12):
+                text += f" On Python 3.11, tracking those calls inflates the time of {stages}."
+            yield text, "hot-helper"
         if self._recorder.has_lost_funcs:  # That has its own warning.
             slots = tuple(slot for slot in slots if slot.kind != "func")
-        if untimed := [slot.name for slot in slots if slot.time_s is None]:
-            yield f"No sync was possible for {', '.join(untimed)}: counted, but not timed."
-        if uncounted := [slot.name for slot in slots if slot.kind == "func" and slot.count is None]:
-            yield (
-                f"Only device time is known for {', '.join(uncounted)}, on a thread that was "
-                "already running as the call began."
-            )
+        if untimed := ", ".join(slot.name for slot in slots if slot.time_s is None):
+            yield f"No sync was possible for {untimed}: counted, but not timed.", "untimed"
+        if busy := ", ".join(s.name for s in slots if s.kind == "func" and s.count is None):
+            where = "on a thread that was already running as the call began"
+            yield f"Only device time is known for {busy}, {where}.", "busy-thread"
         if self._recorder.sampled_times and self._wall.nanoseconds and not self._recorder.devices:
             synced, wall = median(self._recorder.synced_ns), median(self._wall.nanoseconds)
             if synced > _INFLATED * wall + _LEAST_INFLATION_NS:
-                yield (
-                    f"Profiling makes this call {synced / max(wall, 1):.1f}x slower, and inflates "
-                    "its Funcs' times. Halide marks each change of Func, even in an inner loop."
-                )
+                yield _INFLATION.format(synced / max(wall, 1)), "inflated"
         if not self._has_settled:
-            yield "Times were still falling when the warm-up ended. Set more warmup_rounds."
+            yield _UNSETTLED, "unsettled"
         if self._calibrator.failure:
-            yield (
-                "The reference work could not run, so a slow machine would look like slow code "
-                f"({self._calibrator.failure})."
-            )
+            yield _UNCALIBRATED.format(self._calibrator.failure), "uncalibrated"
         if self._laziness:
-            yield self._laziness
+            yield self._laziness, "lazy-result"
+        for library in sorted(self._funcs.libraries.unwatched):
+            yield _about_unwatched(library), "unwatched-library"
 
 
 def _blind_spots(backends: list[str]) -> Iterable[str]:

@@ -5,13 +5,8 @@ from math import log
 from pytest_halprof.checks.accept import is_recorded_afresh
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.model.checks import TIME_CHECK, budget_check
-from pytest_halprof.model.results import (
-    Profile,
-    Slot,
-    has_resolvable_doubt,
-    is_single_call,
-    slowdown_s,
-)
+from pytest_halprof.model.measured import is_single_call
+from pytest_halprof.model.results import Profile, Slot, has_resolvable_doubt, slowdown_s
 
 # A busy neighbour changes a machine's speed for seconds at a time. A baseline should see it both
 # ways, and a doubtful time gets the chance to be measured in a state that the baseline has seen.

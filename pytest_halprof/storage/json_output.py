@@ -24,7 +24,8 @@ def to_json(value: object) -> bytes:
 def _layout(value: object, indent: str) -> str:
     inner = indent + "  "
     if isinstance(value, dict) and (not indent or any(map(_holds_records, value.values()))):
-        lines = [f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
+        keys = sorted(value, key=lambda key: key not in ("id", "label") or "id" not in value)
+        lines = [f"{inner}{json.dumps(key)}: {_layout(value[key], inner)}" for key in keys]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if _holds_records(value):
         return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_halprof.errors import FileError
-from pytest_halprof.model.results import RESULTS_FORMAT, Results
+from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
 from pytest_halprof.storage.json_input import FileKind, convert, read_json
 
 RESULTS = FileKind(
@@ -12,6 +14,13 @@ RESULTS = FileKind(
     most_bytes=2**30,
     remedy="Write it again with `pytest --halprof --halprof-json=FILE`.",
 )
+_UNCODED = {
+    "It runs without ": "accepted-fallback",
+    "No device work was seen": "no-device",
+    "This baseline is being recorded under noise": "noisy-baseline",
+    "The baseline is stale": "stale-baseline",
+}
+"""How these warnings begin in the files of releases that wrote no codes."""
 
 
 class IsABaseline(FileError):
@@ -22,4 +31,15 @@ def read_results(path: Path) -> Results:
     document = read_json(path, RESULTS)
     if "baselines" in document:
         raise IsABaseline(f"{path} is a baseline, not a results file. {RESULTS.remedy}")
-    return convert(document, Results, path, RESULTS)
+    results = convert(document, Results, path, RESULTS)
+    return replace(results, tests=tuple(map(_with_warning_codes, results.tests)))
+
+
+def _with_warning_codes(profile: Profile) -> Profile:
+    if len(profile.warning_codes) == len(profile.warnings):
+        return profile
+    codes = (
+        next((code for start, code in _UNCODED.items() if text.startswith(start)), "other")
+        for text in profile.warnings
+    )
+    return replace(profile, warning_codes=tuple(codes))

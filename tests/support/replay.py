@@ -16,10 +16,10 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from pytest_halprof.checks.accept import accept
-from pytest_halprof.checks.compare import compare
+from pytest_halprof.checks.evaluate import Subject, as_measured, evaluate
 from pytest_halprof.checks.policy import Policy
-from pytest_halprof.model.checks import DEFAULT_TOLERANCE
-from pytest_halprof.model.results import Calibration, Results, callers_of
+from pytest_halprof.model.measured import Calibration, callers_of
+from pytest_halprof.model.results import Results
 from pytest_halprof.revisions.pooling import pool
 from pytest_halprof.runner.plan import Plan
 from pytest_halprof.runner.stopping import Stopping
@@ -34,7 +34,12 @@ def recordings(pipeline):
     data = gzip.decompress((Path(__file__).parents[1] / "data" / name).read_bytes())
     runs = [run for run in msgspec.json.decode(data, type=Results).tests if pipeline in run.id]
     pairs = zip(runs[::2], runs[1::2], strict=True)
-    return [(pool(pair), sum(float(run.label) for run in pair)) for pair in pairs]
+    return [(_pooled(*pair), sum(float(run.label) for run in pair)) for pair in pairs]
+
+
+def _pooled(*runs):
+    measured = list(map(as_measured, runs))
+    return pool(measured, measured[0])
 
 
 def trial(generator, pipeline, is_planted=lambda slot: False, factor=1):
@@ -53,8 +58,7 @@ def _measure(generator, recording, recorded_s, entries, policy):
             done += batch
         passes.append(done)
         seconds += done * round_s
-        profile = _stretch(recording, start, passes)
-        profile = policy.decide(compare(profile, entries, DEFAULT_TOLERANCE))
+        profile = evaluate(Subject("a.py::a"), _stretch(recording, start, passes), entries, policy)
         if not Stopping(policy).needs_another_pass(profile, seconds, is_open_ended=True):
             return profile
 
@@ -63,7 +67,7 @@ def _slowed(profile, is_planted, factor):
     """Scales one slot's times, and adds the difference to all that contains it."""
     for planted in filter(is_planted, profile.slots):
         around = [planted, *(s for s in profile.totals if s.kind in (planted.kind, "wall"))]
-        around += callers_of(profile, [planted]) if planted.kind in ("kernel", "func") else ()
+        around += callers_of(profile, planted) if planted.kind in ("kernel", "func") else ()
         extra = [seconds * (factor - 1) for seconds in planted.samples_s]
 
         def slower(slot, around=around, extra=extra):
@@ -89,7 +93,6 @@ def _stretch(profile, start, passes):
     )
     return replace(
         profile,
-        label=None,
         rounds=sum(passes),
         passes=tuple(passes),
         slots=slots,

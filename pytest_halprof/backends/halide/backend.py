@@ -128,7 +128,7 @@ class HalideBackend(Backend):
                 build, keywords = self._builds.build(owner, wanted), kwargs | {"target": wanted}
                 call = partial(methods.realize_pipeline, build, *args[:1], **keywords)
             if self._builds.compiled > compiled:
-                self._recorder.warn(_COMPILING)
+                self._recorder.warn("halide-compile", _COMPILING)
             if is_observed:
                 outputs = [func.name() for func in outputs_of(owner) for _ in range(func.outputs())]
                 return self._observer.observe(call, target, outputs)[0]
@@ -144,7 +144,7 @@ class HalideBackend(Backend):
             target = target if is_known(target) else hl.get_jit_target_from_environment()
             build = real(owner, given["arguments"], with_profiling(target, not is_profiled(target)))
             OTHER_BUILDS[compiled] = OtherBuild(build, target)
-            self._recorder.warn(_COMPILING)
+            self._recorder.warn("halide-compile", _COMPILING)
         return compiled
 
     def call(self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -165,7 +165,7 @@ class HalideBackend(Backend):
             result, was_profiled = self._observer.observe(call, target, ())
             if was_profiled and build is None:
                 self._has_profiled_code = True
-                self._recorder.warn(_PROFILED_WALL)
+                self._recorder.warn("halide-profiled-wall", _PROFILED_WALL)
             elif not was_profiled and not is_query:
                 self._report_unprofiled()
         return result

@@ -92,7 +92,7 @@ class HookedObserver:
                 continue
             recorder.saw(device_of(event))
             if event.is_worker:
-                recorder.warn(_FROM_WORKERS)
+                recorder.warn("halide-threads", _FROM_WORKERS)
             if event.what == What.WAIT:
                 recorder.waited(event.end - event.start)
 

@@ -70,7 +70,9 @@ class ReportObserver:
         pass
 
     def _report(self, report: Report, target: Any) -> None:
-        self._recorder.warn(f"Halide's own report is used, because {self._reason}. {SAMPLED}")
+        self._recorder.warn(
+            "halide-report", f"Halide's own report is used, because {self._reason}. {SAMPLED}"
+        )
         if report.uses_device:
             api = next((api for api in APIS if target is not None and api.is_in(target)), None)
             self._recorder.saw(self._gpus.device(api))

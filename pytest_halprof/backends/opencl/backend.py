@@ -48,6 +48,7 @@ class OpenCLBackend(Backend):
             ) from None
         for name in self._hooks.reach_aliases():
             self._recorder.warn(
+                "opencl-alias",
                 f"pyopencl.{name} is held where it cannot be hooked, such as in a default argument "
                 f"or a partial, and calls through that are not seen. Call it as cl.{name}(...).",
                 always=True,

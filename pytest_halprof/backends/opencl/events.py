@@ -46,8 +46,9 @@ class Events:
         self._recorder.waited(elapsed)
         if memory.flags & cl.mem_flags.USE_HOST_PTR:
             self._recorder.warn(
+                "opencl-host-pointer",
                 "A buffer uses host memory in place (USE_HOST_PTR). Any copies that the driver "
-                "makes for it are not counted."
+                "makes for it are not counted.",
             )
 
     def queue_of_mapping(self, memory_map: object) -> cl.CommandQueue | None:
@@ -77,8 +78,9 @@ class Events:
 
     def _warn_of_unknown_mapping(self) -> None:
         self._recorder.warn(
+            "opencl-earlier-mapping",
             "A mapping from before the measurement was released, and its copy to the device is "
-            "not counted. Map it inside the measured call, or in `setup`."
+            "not counted. Map it inside the measured call, or in `setup`.",
         )
 
 
@@ -104,8 +106,9 @@ class _OpenMap:
             with self._recorder.lock:
                 if self._recorder.copy(self._device, write_back, None) is not None:
                     self._recorder.warn(
+                        "opencl-dropped-mapping",
                         "A writable mapping was dropped without release(), so its copy to the "
-                        "device is counted but not timed. Call array.base.release() to time it."
+                        "device is counted but not timed. Call array.base.release() to time it.",
                     )
 
 

@@ -1,23 +1,17 @@
 """Finds the innermost funcs, and the kernels and buffers, that explain a slowdown."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_halprof.model.results import Profile, Slot, slowdown_s
+from pytest_halprof.model.measured import Node
+from pytest_halprof.model.results import Slot, slowdown_s
 
 
-def with_blame(profile: Profile) -> Profile:
-    if not any(slot.time_verdict == "regressed" for slot in profile.slots):
-        return profile
-    blamed = _blamed(profile)
-    slots = (replace(slot, blamed=index in blamed) for index, slot in enumerate(profile.slots))
-    return replace(profile, slots=tuple(slots))
-
-
-def _blamed(profile: Profile) -> set[int]:
-    slots, callees = profile.slots, _Callees(profile)
+def with_blame(slots: tuple[Slot, ...], tree: Sequence[Node], tolerance: float) -> tuple[Slot, ...]:
+    callees = _Callees(slots, tree)
     blamed = set()
     for index, slot in enumerate(slots):
         if slot.time_verdict != "regressed":
@@ -26,19 +20,19 @@ def _blamed(profile: Profile) -> set[int]:
             blamed.add(index)
             continue
         own = slowdown_s(slot) - callees.regressed_slowdown(index)
-        allowance = ((slot.time_s or 0) - slowdown_s(slot)) * (profile.tolerance or 0)
+        allowance = ((slot.time_s or 0) - slowdown_s(slot)) * tolerance
         if own >= min(slowdown_s(slot) / 2, allowance):
             blamed.add(callees.innermost_with_most_of(index, own))
-    return blamed
+    return tuple(replace(s, blamed=True) if i in blamed else s for i, s in enumerate(slots))
 
 
 class _Callees:
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
+    def __init__(self, slots: Sequence[Slot], tree: Sequence[Node]) -> None:
+        self._slots, self._tree = slots, tree
         self._children: dict[int | None, list[int]] = defaultdict(list)
         self._nodes_of: dict[int, list[int]] = defaultdict(list)
-        for index, node in enumerate(profile.tree):
-            if profile.slots[node.slot].kind == "func":
+        for index, node in enumerate(tree):
+            if slots[node.slot].kind == "func":
                 self._children[node.parent].append(index)
                 self._nodes_of[node.slot].append(index)
 
@@ -61,15 +55,15 @@ class _Callees:
             node = max(doubtful, key=self._slowdown, default=None)
             if node is None or self._slowdown(node) < seconds * 2 / 3:
                 return slot
-            nodes, slot = [node], self._profile.tree[node].slot
+            nodes, slot = [node], self._tree[node].slot
 
     def _below(self, nodes: list[int]) -> list[int]:
         return [child for node in nodes for child in self._children[node]]
 
     def _slot(self, node: int) -> Slot:
-        return self._profile.slots[self._profile.tree[node].slot]
+        return self._slots[self._tree[node].slot]
 
     def _slowdown(self, node: int) -> float:
         """A func's slowdown is shared out among its callers by time."""
-        slot, samples = self._slot(node), self._profile.tree[node].samples_s
+        slot, samples = self._slot(node), self._tree[node].samples_s
         return slowdown_s(slot) * median(samples) / slot.time_s if samples and slot.time_s else 0

@@ -12,17 +12,18 @@ from pytest_halprof.checks.timing.rounds import Rounds, known_shares
 from pytest_halprof.checks.timing.slot_rounds import SlotRounds, stored_rounds
 from pytest_halprof.checks.timing.statistics import Judgement, Rule, judge_times
 from pytest_halprof.model.baseline import MachineTimes, StoredTime
+from pytest_halprof.model.measured import Measured, MeasuredSlot, callers_of
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
-from pytest_halprof.model.results import Profile, Slot, callers_of, total
+from pytest_halprof.model.results import Slot
 
 
 class TimeJudge:
-    def __init__(self, profile: Profile, machine: MachineTimes | None, tolerance: float) -> None:
+    def __init__(self, measured: Measured, machine: MachineTimes | None, tolerance: float) -> None:
         self.stored = {time.key: time for time in machine.times} if machine else {}
-        self._profile, self._tolerance = profile, tolerance
-        self._extra_launches = _launches(profile.slots)
+        self._measured, self._tolerance = measured, tolerance
+        self._extra_launches = _launches(measured.slots)
         self._extra_launches.subtract(_launches(self.stored.values()))
-        self._rounds = SlotRounds(profile)
+        self._rounds = SlotRounds(measured)
 
     def judge(self, slot: Slot) -> Slot:
         stored = self.stored.get(slot.key)
@@ -45,14 +46,14 @@ class TimeJudge:
 
     def machine_ratio(self) -> float | None:
         """How long the reference took, against the baseline's, for the call's mix of work."""
-        wall = total(self._profile, "wall")
-        if wall is None or wall.key not in self.stored or not wall.samples_s:
+        wall = self._measured.totals[-1]
+        if wall.key not in self.stored or not wall.samples_s:
             return None
         before, now = stored_rounds(self.stored[wall.key]), self._rounds.of(wall)
         shares = known_shares(self._rounds.shares(wall), before, now)
         return exp(median(now.levels(shares)) - median(before.levels(shares))) if shares else None
 
-    def _judgement(self, slot: Slot, stored: StoredTime, scale: float = 1) -> Judgement:
+    def _judgement(self, slot: MeasuredSlot, stored: StoredTime, scale: float = 1) -> Judgement:
         if not slot.samples_s:
             return Judgement("inconclusive", "untimed")
         before, now = stored_rounds(stored), self._rounds.of(slot)
@@ -62,11 +63,11 @@ class TimeJudge:
         floor = self._rounds.floor(slot, before)
         shares, is_wall = self._rounds.shares(slot), slot.kind == "wall"
         rule = Rule(self._tolerance, floor, shares, len(self.stored), may_overlap=is_wall)
-        return judge_times(before, now, self._profile.passes, rule)
+        return judge_times(before, now, self._measured.passes, rule)
 
     def _with_guessed_faults(self, before: Rounds, now: Rounds, whole_call: int) -> Rounds:
         """Format 1 has only the whole call's. The slot cannot have gained more than that did."""
-        gained = max((self._profile.page_faults or 0) - whole_call, 0)
+        gained = max((self._measured.page_faults or 0) - whole_call, 0)
         return changed(before, faults=[max(round(median(now.faults)) - gained, 0)] * len(before))
 
     def _has_taken_over_work(self, slot: Slot, stored: StoredTime) -> bool:
@@ -75,7 +76,7 @@ class TimeJudge:
             return False
         if self._judgement(slot, stored, (slot.count or 0) / stored.count).verdict == "regressed":
             return False
-        callers = [c for c in callers_of(self._profile, [slot]) if c.key in self.stored]
+        callers = [c for c in callers_of(self._measured, slot) if c.key in self.stored]
         verdicts = [self._judgement(caller, self.stored[caller.key]).verdict for caller in callers]
         return bool(verdicts) and "regressed" not in verdicts
 
@@ -91,7 +92,7 @@ class TimeJudge:
         return (slot.count, slot.bytes) == (stored.count, stored.bytes)
 
 
-def _launches(slots: Iterable[Slot | StoredTime]) -> Counter[str]:
+def _launches(slots: Iterable[MeasuredSlot | StoredTime]) -> Counter[str]:
     launches: Counter[str] = Counter()
     for slot in slots:
         if slot.kind == "kernel":

@@ -7,8 +7,8 @@ from statistics import median
 from pytest_halprof.checks.timing.rounds import PARTS, Part, Rounds, Shares, known_shares, thin
 from pytest_halprof.checks.timing.speeds import is_partly_crowded
 from pytest_halprof.model.baseline import StoredCalibration, StoredLevels, StoredTime
+from pytest_halprof.model.measured import Measured, MeasuredSlot, SlotKey, callers_above, outermost
 from pytest_halprof.model.names import DIRECTIONS
-from pytest_halprof.model.results import Profile, Slot, SlotKey, callers_above, outermost_slots
 
 # What a few cold caches cost the host.
 _LEAST_FLOOR_S = 20e-6
@@ -18,29 +18,29 @@ _ROOM_IF_CROWDED = 3
 
 
 class SlotRounds:
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
-        self._syncs = _syncs_by_slot(profile)
-        syncs = profile.reference.sync_s if profile.reference else ()
+    def __init__(self, measured: Measured) -> None:
+        self._measured = measured
+        self._syncs = _syncs_by_slot(measured)
+        syncs = measured.reference.sync_s if measured.reference else ()
         self._sync_s = median(syncs) if syncs else 0
 
-    def of(self, slot: Slot) -> Rounds:
-        profile = self._profile
-        reference = profile.wall_reference if slot.kind == "wall" else profile.reference
+    def of(self, slot: MeasuredSlot) -> Rounds:
+        measured = self._measured
+        reference = measured.wall_reference if slot.kind == "wall" else measured.reference
         series = {part: getattr(reference, f"{part}_s", ()) for part in PARTS}
         present = {part: values for part, values in series.items() if values}
         return Rounds(slot.samples_s, slot.page_faults, present, slot.sampling_error_s or 0)
 
-    def floor(self, slot: Slot, stored: Rounds) -> float:
+    def floor(self, slot: MeasuredSlot, stored: Rounds) -> float:
         """A slowdown under this could be the jitter of the slot's syncs."""
         syncs = self._syncs[slot.key]
-        if not stored.calibration or self._profile.reference is None:
+        if not stored.calibration or self._measured.reference is None:
             return _FIXED_FLOOR_S + _FIXED_FLOOR_PER_SYNC_S * syncs
-        jitter = self._profile.sync_jitter_s or 0
+        jitter = self._measured.sync_jitter_s or 0
         is_sampled = slot.sampling_error_s or stored.sampling_error
         return (_FIXED_FLOOR_S if is_sampled else _LEAST_FLOOR_S) + jitter * sqrt(max(syncs, 1))
 
-    def shares(self, slot: Slot) -> Shares:
+    def shares(self, slot: MeasuredSlot) -> Shares:
         """They add up to 1, or to more for a wall time in which work overlaps."""
         if not slot.time_s:
             return {}
@@ -52,7 +52,7 @@ class SlotRounds:
                 seconds[part] *= 1 - syncing / on_device
         return {part: min(s / slot.time_s, 1) for part, s in {**seconds, "sync": syncing}.items()}
 
-    def to_store(self, slot: Slot, most: int) -> StoredTime:
+    def to_store(self, slot: MeasuredSlot, most: int) -> StoredTime:
         rounds = self.of(slot)
         shares = known_shares(self.shares(slot), rounds)
         most *= _ROOM_IF_CROWDED if is_partly_crowded(rounds, shares) else 1
@@ -71,11 +71,11 @@ class SlotRounds:
         )
 
     def _wall_parts(self) -> dict[Part, float]:
-        profile = self._profile
-        kernel = sum(_parts(slot).get("kernel", 0) for slot in outermost_slots(profile))
-        copy = sum(total.time_s or 0 for total in profile.totals if total.kind in DIRECTIONS)
+        measured = self._measured
+        kernel = sum(_parts(measured.slots[i]).get("kernel", 0) for i in outermost(measured))
+        copy = sum(total.time_s or 0 for total in measured.totals if total.kind in DIRECTIONS)
         return {
-            "host": max((profile.synced_s or 0) - kernel - copy, 0),
+            "host": max((measured.synced_s or 0) - kernel - copy, 0),
             "kernel": kernel,
             "copy": copy,
         }
@@ -97,7 +97,7 @@ def _stored_levels(rounds: Rounds, part: Part) -> StoredLevels:
     return StoredLevels(max(round(typical * 1e9), 1), tuple(percents))
 
 
-def _parts(slot: Slot) -> dict[Part, float]:
+def _parts(slot: MeasuredSlot) -> dict[Part, float]:
     seconds = slot.time_s or 0
     if slot.kind != "func":
         return {"kernel" if slot.kind == "kernel" else "copy": seconds}
@@ -105,17 +105,17 @@ def _parts(slot: Slot) -> dict[Part, float]:
     return {"host": seconds - on_device, "kernel": on_device}
 
 
-def _syncs_by_slot(profile: Profile) -> Counter[SlotKey]:
+def _syncs_by_slot(measured: Measured) -> Counter[SlotKey]:
     """How many waits for the device each slot's time includes."""
     syncs: Counter[SlotKey] = Counter()
-    for slot in (*profile.slots, *profile.totals):
+    for slot in (*measured.slots, *measured.totals):
         if slot.kind != "func":
             syncs[slot.key] = slot.count or 0
-    for node in profile.tree:
-        if profile.slots[node.slot].kind == "kernel":
-            for caller in callers_above(profile, node):
+    for node in measured.tree:
+        if measured.slots[node.slot].kind == "kernel":
+            for caller in callers_above(measured, node):
                 syncs[caller.key] += max(node.counts or (0,))
-    for slot in profile.totals:
+    for slot in measured.totals:
         if slot.kind == "wall":
-            syncs[slot.key] = sum(total.count or 0 for total in profile.totals)
+            syncs[slot.key] = sum(total.count or 0 for total in measured.totals)
     return syncs
