@@ -2,12 +2,12 @@
 
 from importlib import metadata
 
-_NAME = "pytest-halprof"
+PACKAGE = "pytest-halprof"
 
 
 def own_version() -> str:
     try:
-        return metadata.version(_NAME)
+        return metadata.version(PACKAGE)
     except metadata.PackageNotFoundError:
         return "(not installed)"
 

@@ -64,7 +64,7 @@ def _flag(name: str) -> str:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if options.halprof or options.halprof_update:
-        from pytest_halprof.backends.registry import watch_for_libraries
+        from pytest_halprof.profiler.discovery import watch_for_libraries
 
         # A conftest file may import CuPy, and after that it is too late.
         early_config.add_cleanup(watch_for_libraries().stop)

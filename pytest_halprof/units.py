@@ -7,6 +7,7 @@ from decimal import Decimal
 from numbers import Integral, Real
 
 from pytest_halprof.errors import UsageError, suggest
+from pytest_halprof.text import storable
 
 __tracebackhide__ = True
 
@@ -60,6 +61,12 @@ def parse_tolerance(value: object, what: str) -> float:
     if fraction >= 1 and "%" not in str(text):
         raise UsageError(f"{what}={value!r} is ambiguous. Write {hint}.")
     return float(fraction)
+
+
+def parse_name(value: object, what: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{what} must be a string that is not empty, not {value!r}.")
+    return storable(value)
 
 
 def _is_integer(value: object) -> bool:

@@ -1,6 +1,9 @@
 import importlib
+import os
 import pkgutil
 import platform
+import shutil
+import subprocess
 import sys
 from contextlib import suppress
 from functools import partial
@@ -13,7 +16,7 @@ import pytest_halprof
 from profiling import CLOCK, MACHINE, spend
 from projects import Project
 from pytest_halprof.cli.main import main
-from pytest_halprof.profiler import active_backends, machine, thread_state
+from pytest_halprof.profiler import core, discovery, machine, thread_state
 from pytest_halprof.pytest_run import item_profiler
 from pytest_halprof.runner import calibration, measurement, stopping
 
@@ -91,11 +94,13 @@ def scripted_machine(monkeypatch):
     """A machine that is idle, has no page faults, and is as fast as the test says."""
     MACHINE.__init__()
     monkeypatch.setattr(
-        active_backends.ActiveBackends, "calibration_work", lambda _, used: [MACHINE] * len(used)
+        core.ProfilerCore,
+        "calibration_work",
+        lambda self: [MACHINE] * len(self.recorder.devices_ever_used),
     )
     monkeypatch.setattr(calibration, "host_loop", MACHINE.host_loop)
     monkeypatch.setattr(machine.LoadMeter, "share", lambda _: 0.0)
-    for module in (thread_state, measurement):
+    for module in (thread_state, core, measurement):
         monkeypatch.setattr(module, "page_faults", lambda: MACHINE.faults)
     return MACHINE
 
@@ -126,14 +131,31 @@ def copy_cost(monkeypatch):
     return cost
 
 
-@pytest.fixture
-def toy(monkeypatch):
-    """The toy device library, with its back end."""
-    from pytest_halprof.backends import registry
+@pytest.fixture(scope="session")
+def toy_site(tmp_path_factory):
+    """A folder in which pip has installed the toy device library and its back end."""
+    source, site = (tmp_path_factory.mktemp(name) for name in ("toy", "site"))
+    shutil.copytree(Path(__file__).parent / "toy_backend", source, dirs_exist_ok=True)
+    offline = "--no-index", "--no-deps", "--no-build-isolation"
+    pip = sys.executable, "-m", "pip", "install", "--quiet", *offline
+    subprocess.run([*pip, "--target", site, source], check=True)
+    return site
 
-    monkeypatch.syspath_prepend(Path(__file__).parent / "toy_backend")
-    backend = importlib.import_module("halprof_toy")
-    monkeypatch.setitem(sys.modules, "pytest_halprof.backends.toy.adapter", backend)
-    for module in (active_backends, measurement, registry):
-        monkeypatch.setattr(module, "BACKENDS", (*module.BACKENDS, backend.SPEC))
-    return backend.toygpu
+
+@pytest.fixture
+def installs(monkeypatch):
+    """Makes a folder of installed packages visible, here and in subprocesses."""
+
+    def install(site):
+        monkeypatch.syspath_prepend(site)
+        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        discovery.installed.cache_clear()
+
+    yield install
+    discovery.installed.cache_clear()
+
+
+@pytest.fixture
+def toy(installs, toy_site):
+    installs(toy_site)
+    return importlib.import_module("toygpu")

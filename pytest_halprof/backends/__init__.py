@@ -1,1 +1,1 @@
-"""Hooks into device libraries. A back end syncs and emits events, nothing else."""
+"""Our own back ends. Like any other, they use nothing but `backend_api`."""

@@ -6,8 +6,7 @@ from typing import Literal
 
 from pytest_halprof.errors import UsageError, suggest
 from pytest_halprof.model.names import func_spellings, matches
-from pytest_halprof.text import storable
-from pytest_halprof.units import parse_count, parse_size, parse_time
+from pytest_halprof.units import parse_count, parse_name, parse_size, parse_time
 
 __tracebackhide__ = True
 
@@ -66,9 +65,3 @@ def parse_budget(keywords: Mapping[str, object]) -> Budget:
             raise UsageError(f"{key} needs a selector: func=, kernel=, to_device= or to_host=.")
     pattern = names[kind] if kind else ""
     return Budget(kind, pattern, limits, *(names.get(key) for key in _NARROWERS))
-
-
-def parse_name(value: object, what: str) -> str:
-    if not isinstance(value, str) or not value:
-        raise UsageError(f"{what} must be a string that is not empty, not {value!r}.")
-    return storable(value)

@@ -5,14 +5,12 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
 
-from pytest_halprof.backends.registry import BACKENDS, BackendSpec, SelfTest, watch_for_libraries
+from pytest_halprof.backend_api import BackendSpec, SelfTest
 from pytest_halprof.installation import own_version
+from pytest_halprof.profiler.discovery import adapter_of, installed
 from pytest_halprof.profiler.machine import machine_name
-from pytest_halprof.runner.measurement import Measurement
-from pytest_halprof.runner.plan import Plan
-from pytest_halprof.runner.workload import Workload
+from pytest_halprof.profiler.profiler import Profiler
 from pytest_halprof.text import printable
 
 _TIMEOUT_S = 120
@@ -24,8 +22,10 @@ def doctor() -> tuple[str, int]:
 
     versions = f"pytest-halprof {own_version()}", f"pytest {pytest.__version__}"
     lines = [", ".join((*versions, f"Python {platform.python_version()}", machine_name(())))]
+    if errors := installed().errors:
+        return "\n".join(map(printable, (*lines, *errors))), 1
     works = False
-    for spec in BACKENDS:
+    for spec in installed().packages:
         if find_spec(spec.library) is None:
             lines += [f"{spec.name}: {spec.library} is not installed. {spec.install_hint}"]
             continue
@@ -58,15 +58,16 @@ def _examine(spec: BackendSpec) -> Iterator[str]:
 
 def _finding(test: SelfTest) -> str:
     try:
-        with Measurement(Workload(test.run), Plan(1, 0), Path.cwd()) as measurement:
-            profile = measurement.sample()
+        with Profiler() as profiler:
+            test.run()
+        profile = profiler.profile
     except Exception as error:
         return f"fails: {test.device}: {' '.join(str(error).split())[:300]}"
     if profile.errors:
         return f"fails: {test.device}: {profile.errors[0]}"
     seen = [(slot.kind, slot.count, slot.bytes) for slot in profile.slots if slot.kind != "func"]
     if any(slot.count is None for slot in profile.totals[:-1]):
-        return f"{_WORKS}{test.device}, in part. {' '.join(profile.warnings)}"
+        return f"{_WORKS}{test.device}, in part. {profile.warnings[0]}"
     kernels = [("kernel", 1, None)] * test.launches
     if seen != [("to_device", 1, test.size), *kernels, ("to_host", 1, test.size)]:
         return f"fails: {test.device}: an upload, a kernel and a download were seen as {seen}"
@@ -74,6 +75,7 @@ def _finding(test: SelfTest) -> str:
 
 
 if __name__ == "__main__":
-    watch_for_libraries()
-    for self_test in next(s for s in BACKENDS if s.name == sys.argv[1]).load().self_tests():
+    with adapter_of(next(s for s in installed().packages if s.name == sys.argv[1])) as adapter:
+        self_tests = adapter.self_tests
+    for self_test in self_tests():
         print(_finding(self_test), flush=True)

@@ -11,9 +11,6 @@ from pytest_halprof.cli.output import complain, emit
 from pytest_halprof.errors import HalprofError
 from pytest_halprof.installation import plugin_arguments
 from pytest_halprof.reports.files import FORMATS, ReportFiles
-from pytest_halprof.reports.lines import as_text
-from pytest_halprof.reports.prose import blind_spots
-from pytest_halprof.reports.terminal import render_profile, terminal_width
 from pytest_halprof.reports.view import View
 
 
@@ -25,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(pytest.main([*plugin_arguments(), *_pytest_arguments(options)]))
     try:
         if options.command == "run":
-            return _run(options)
+            from pytest_halprof.cli.run import run_script
+
+            return run_script(options.script, _files(options), options.verbose)
         text, status = _report(options)
     except HalprofError as error:
         return complain(error)
@@ -66,23 +65,6 @@ def _report(options: Namespace) -> tuple[str, int]:
     from pytest_halprof.cli.compare import compare_files
 
     return compare_files(options.before, options.after, options.tolerance, options.fail_on, view)
-
-
-def _run(options: Namespace) -> int:
-    """The report goes to stderr, since stdout is the script's."""
-    from pytest_halprof.cli.run import run_script
-
-    (script, *arguments), files, stream = options.script, _files(options), sys.stderr
-    files.check(Path(script))
-    results, status = run_script(script, arguments)
-    if stream.closed:  # By the script.
-        stream = sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
-    lines = (
-        *render_profile(results.tests[0], terminal_width(stream), options.verbose),
-        *blind_spots(results),
-    )
-    emit(as_text(lines), stream)
-    return max((complain(error) for error in files.write(results)), default=status)
 
 
 def _files(options: Namespace) -> ReportFiles:

@@ -8,41 +8,36 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from msgspec.structs import replace
-
-from pytest_halprof.backends.registry import watch_for_libraries
-from pytest_halprof.checks.evaluate import Subject, evaluate
-from pytest_halprof.checks.policy import Policy
+from pytest_halprof.checks.evaluate import with_failed_test
+from pytest_halprof.cli.output import complain, emit
 from pytest_halprof.errors import UsageError
-from pytest_halprof.model.measured import warning_fields, warnings_of
 from pytest_halprof.model.results import RESULTS_FORMAT, Results
-from pytest_halprof.runner.measurement import Measurement
-from pytest_halprof.runner.plan import Plan
-from pytest_halprof.runner.workload import Workload
-from pytest_halprof.text import storable
-
-_MOST_EVENTS = 100_000
-_COLD = "This is one cold run, so its times include imports and compilation."
+from pytest_halprof.profiler.profiler import Profiler
+from pytest_halprof.reports.files import ReportFiles
+from pytest_halprof.reports.lines import as_text
+from pytest_halprof.reports.terminal import render_alone, terminal_width
 
 
-def run_script(script: str, arguments: Sequence[str]) -> tuple[Results, int]:
-    """Returns its profile and its exit status. What it raises is printed as Python would."""
-    path = Path(os.path.abspath(script))
+def run_script(argv: Sequence[str], files: ReportFiles, in_full: bool) -> int:
+    """Returns its exit status. The report goes to stderr, since stdout is the script's."""
+    path, process, stream = Path(os.path.abspath(argv[0])), os.getpid(), sys.stderr
+    files.check(path)
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        raise UsageError(f"There is no script to read at {script}. Name a Python file.")
-    root = Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
-    watch_for_libraries()
-    sys.argv[:] = [script, *arguments]
+        raise UsageError(f"There is no script to read at {argv[0]}. Name a Python file.")
+    sys.argv[:] = argv
     sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
-    process, workload = os.getpid(), Workload(_exit_status, (str(path),))
-    with Measurement(workload, Plan(1, 0), root, most_events=_MOST_EVENTS) as measurement:
-        profile, status = measurement.sample(), measurement.result
-    if os.getpid() != process:  # A child that the script has forked.
-        sys.exit(status)
-    measured = replace(profile, **warning_fields({**warnings_of(profile), _COLD: "single-run"}))
-    subject = Subject(storable(script), has_passed=not status)
-    profile = evaluate(subject, measured, (), Policy(muted=("no-device",)))
-    return Results(RESULTS_FORMAT, (profile,)), status or int(bool(profile.errors))
+    with Profiler(
+        argv[0], root="." if path.is_relative_to(Path.cwd()) else path.parent
+    ) as profiler:
+        status = _exit_status(str(path))
+        if os.getpid() != process:  # A child that the script has forked.
+            sys.exit(status)
+    profile = with_failed_test(profiler.profile) if status else profiler.profile
+    if stream.closed:  # By the script.
+        stream = sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
+    emit(as_text(render_alone(profile, terminal_width(stream), in_full)), stream)
+    errors = files.write(Results(RESULTS_FORMAT, (profile,)))
+    return max(map(complain, errors), default=status or int(bool(profile.errors)))
 
 
 def _exit_status(path: str) -> int:

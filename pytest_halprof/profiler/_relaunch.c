@@ -1,7 +1,7 @@
 /* Times a tiny kernel that its func has launched before in this round.
  *
- * This is a turn, `start_when_idle` and `Recorder.kernel` in one step. In Python they add a third
- * to such a launch, even what is off the clock, since it cools the caches for the next. Any other
+ * This is the lock, `start_when_idle` and `Recorder.kernel` in one step. In Python they add a
+ * third to such a launch, even what is off the clock, since it cools the caches for the next. Any other
  * call is passed on to the Python code, which also serves where this could not be compiled.
  */
 #define Py_LIMITED_API 0x030B0000
@@ -17,7 +17,7 @@ typedef struct {
 } Relauncher;
 
 enum { CLOCK, STATES, ACQUIRE, RELEASE, LAUNCHES, OTHERWISE };
-enum { QUEUE, KERNEL, NAME, REAL, FINISH }; /* protocol.Launch */
+enum { QUEUE, KERNEL, NAME, REAL, FINISH }; /* extended.Launch */
 enum { FUNC, BRANCH };                      /* thread_state.Open */
 #define PART(self, index) PyTuple_GetItem((self)->parts, index)
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pytest_halprof.backends.protocol import Clock, Launch
+from pytest_halprof.backend_api.extended import Clock, Launch
 from pytest_halprof.profiler.thread_state import ThreadStates
 
 class Relauncher:

@@ -1,4 +1,4 @@
-"""Bills time, launches and copies to the funcs that are running."""
+"""Attributes time, launches and copies to the funcs that are running."""
 
 from __future__ import annotations
 
@@ -10,21 +10,10 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from threading import get_ident
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from pytest_halprof.backends.protocol import (
-    Clock,
-    Copy,
-    Device,
-    Launch,
-    Part,
-    PastCopy,
-    PendingEvent,
-    Span,
-    Watcher,
-    start_when_idle,
-)
-from pytest_halprof.backends.registry import memory_finders
+from pytest_halprof.backend_api import Copy, Device, PendingEvent
+from pytest_halprof.backend_api.extended import Clock, Launch, Part, PastCopy, Span, Watcher
 from pytest_halprof.model.names import Kind
 from pytest_halprof.profiler.active_backends import ActiveBackends
 from pytest_halprof.profiler.call_tree import Branch
@@ -53,6 +42,7 @@ from pytest_halprof.profiler.tracing.watching import Watching
 
 __tracebackhide__ = True
 
+_T = TypeVar("_T")
 # A longer launch hides the cost of the general path, which also counts its page faults.
 _TINY_LAUNCH_NS = 200_000
 _COPY_BETWEEN_CALLS = (
@@ -87,7 +77,7 @@ class _Deferred(NamedTuple):
 
 
 class Recorder:
-    """The sink of every back end, and the listener of the func tracker."""
+    """Receives the events of every back end, and the calls and returns from the tracker."""
 
     tracker_codes: Sequence[CodeType] = CALLBACK_CODES
 
@@ -120,21 +110,13 @@ class Recorder:
         self._main = self._states[get_ident()]
         self.timeline = Timeline(self._main, most_events)
         self._stacks = FuncStacks(self.root, self._main, self._faults, self.timeline)
-        self._active = self._keeping = False
+        self.is_tracking = self._keeping = False
         self._round_start = 0
-        self._finders: MemoryFinders = ()
-
-    @property
-    def is_tracking(self) -> bool:
-        return self._active
+        self.finders: MemoryFinders = ()
 
     @property
     def wants_each_event(self) -> bool:
         return self.timeline.is_on
-
-    def update_finders(self) -> None:
-        """Call this at the start, and when another device library has been imported."""
-        self._finders = memory_finders()
 
     def begin_round(self, keep: bool) -> None:
         """A round that is not kept still serves to find the hot helpers."""
@@ -145,7 +127,7 @@ class Recorder:
             self._main.overhead = self._main.copying = self._main.on_device = 0
             self._backends.set_tracking(True)
             self.busy_threads = busy_threads() if self.follows_threads else {}
-            self._active, self._keeping = True, keep
+            self.is_tracking, self._keeping = True, keep
             self._round_start = self.clock()
             if keep and not self.synced_ns:
                 self.timeline.begin(self._round_start)
@@ -153,7 +135,7 @@ class Recorder:
     def end_round(self) -> None:
         with self.lock.mutex:
             now = self.clock()
-            self._active = False
+            self.is_tracking = False
             while self._main.watching:  # After an interrupt.
                 self._main.watching.pop().close()
             self._backends.set_tracking(False)
@@ -184,7 +166,7 @@ class Recorder:
                 self.hot_calls[func] = count
 
     def stop(self) -> None:
-        self._active = self._keeping = False
+        self.is_tracking = self._keeping = False
         self._states.clear()
 
     def abandon(self) -> None:
@@ -193,13 +175,14 @@ class Recorder:
         self.lock.mutex = threading.RLock()
 
     def enter(self, func: Func, is_call: bool) -> None:
-        if not self._active:
+        if not self.is_tracking:
             return
         state = self._states[get_ident()]
         if state is not self._main:
             state.entered += 1
             if state.entered == 1 and not state.depth:
-                self._backends.enter_thread(is_midway=False)
+                for backend in self._backends.extended:
+                    backend.enter_thread(is_midway=False)
         if func.watcher is not None:
             self._watching.enter(state, func, func.watcher)
         elif not (state.depth or state.opaque or func is JOB):
@@ -218,19 +201,21 @@ class Recorder:
         if state.entered:
             state.entered -= 1
             if not (state.entered or state.depth or state.was_busy):
-                self._backends.leave_thread()
+                for backend in self._backends.extended:
+                    backend.leave_thread()
 
     @property
     def follows_threads(self) -> bool:
-        return self._backends.follows_threads()
+        return any(backend.follows_threads() for backend in self._backends.extended)
 
     def resume(self) -> None:
         """This thread goes on with something that it began before the round."""
-        if self.busy_threads.pop(get_ident(), None) and self._active:
+        if self.busy_threads.pop(get_ident(), None) and self.is_tracking:
             state = self._states[get_ident()]
             if state.may_wait and not state.depth:
                 state.was_busy = True
-                self._backends.enter_thread(is_midway=True)
+                for backend in self._backends.extended:
+                    backend.enter_thread(is_midway=True)
 
     def lose_funcs(self, reason: str) -> None:
         """No func's time or count can be trusted in this round."""
@@ -248,13 +233,13 @@ class Recorder:
     @contextmanager
     def func(self, identity: str, is_opaque: bool) -> Iterator[None]:
         state, func = self._states[get_ident()], self._funcs.of_library(identity, sys._getframe())
-        start_when_idle(self, self._backends.synchronize)
+        self.start_when_idle(self._backends.synchronize)
         self._stacks.open(state, func, True, state.stopped_at)
         state.opaque += is_opaque
         try:
             yield
-            if self._active:
-                start_when_idle(self, self._backends.synchronize)
+            if self.is_tracking:
+                self.start_when_idle(self._backends.synchronize)
         finally:
             state.opaque -= is_opaque
             if state.stack and state.stack[-1].func is func:
@@ -264,7 +249,7 @@ class Recorder:
         return values_in(self._funcs.user_frames(sys._getframe()))
 
     def kernel(self, device: Device, name: str, elapsed: int | None) -> PendingEvent | None:
-        if not self._active:
+        if not self.is_tracking:
             return None
         state, parent, func, untracked = self._cause(device)
         slot = parent.child("kernel", name, func)
@@ -286,7 +271,7 @@ class Recorder:
         return Relauncher(*lock, launches, otherwise, wait_list_at, IDLE_WAIT_NS, _TINY_LAUNCH_NS)
 
     def work(self, device: Device, elapsed: int | None) -> PendingEvent | None:
-        if not self._active:
+        if not self.is_tracking:
             return None
         state, parent, _, untracked = self._cause(device)
         if self.timeline.is_on:
@@ -294,7 +279,7 @@ class Recorder:
         return self._attribute(state, None, untracked, elapsed)
 
     def copy(self, device: Device, copy: Copy, elapsed: int | None) -> PendingEvent | None:
-        if not self._active:
+        if not self.is_tracking:
             if self.synced_ns and self._states[get_ident()] is not self._main:
                 self.warn("copy-between-calls", _COPY_BETWEEN_CALLS, always=True)
             return None
@@ -303,14 +288,14 @@ class Recorder:
         frames = self._funcs.user_frames(sys._getframe())
         frame = next(frames, None)
         name, source = name_buffer(
-            copy, chain([frame] if frame else [], frames), self._names, self._finders
+            copy, chain([frame] if frame else [], frames), self._names, self.finders
         )
         slot = parent.child(copy.direction, name, func)
         _note_line(slot, frame, copy.size)
         slot.count += 1
         slot.size += copy.size
         if self.timeline.is_on:
-            arrays = arrays_in(self._funcs.user_frames(frame), self._finders)
+            arrays = arrays_in(self._funcs.user_frames(frame), self.finders)
             self.timeline.copy(state, slot, copy._replace(source=source), elapsed, arrays)
         if elapsed is None:
             slot.untimed += 1
@@ -322,7 +307,7 @@ class Recorder:
         return None
 
     def pipeline(self, parts: Sequence[Part], steps: Sequence[Span | PastCopy]) -> None:
-        if not self._active:
+        if not self.is_tracking:
             return
         state, parent, caller, untracked = self._cause(None)
         branches = {}
@@ -351,10 +336,22 @@ class Recorder:
                 branch.nanoseconds += step.nanoseconds
 
     def saw(self, device: Device) -> None:
-        if self._active:
+        if self.is_tracking:
             self.devices_ever_used.add(device)
         if self._keeping:
             self.devices.add(device)
+
+    def timed(self, call: Callable[[], _T], wait: Callable[[], object]) -> tuple[_T, int]:
+        start = self.start_when_idle(wait)
+        result = call()
+        wait()
+        return result, self.clock() - start
+
+    def start_when_idle(self, wait: Callable[[], object]) -> int:
+        before = self.clock()
+        wait()
+        self.waited(self.clock() - before)
+        return self.clock()
 
     def waited(self, elapsed: int) -> None:
         if elapsed > IDLE_WAIT_NS:
@@ -370,7 +367,7 @@ class Recorder:
         return state.on_device + state.copying
 
     def is_capturing(self) -> bool:
-        return self._backends.is_capturing()
+        return any(backend.is_capturing() for backend in self._backends.extended)
 
     def blind_spot(self, text: str) -> None:
         if self._keeping:
@@ -399,7 +396,7 @@ class Recorder:
         return self.lock.released()
 
     def fail(self, reason: str) -> None:
-        if self._active:
+        if self.is_tracking:
             self.remarks.errors[reason] = None
 
     def _synchronize_at_boundary(self, state: ThreadState) -> int:
@@ -408,7 +405,7 @@ class Recorder:
         if not state.may_wait:
             return start
         # A func that left nothing on the device is not made to wait for another thread's work.
-        if lock.acquire(False) or (self._backends.may_have_unseen_work() and lock.acquire()):
+        if lock.acquire(False) or (self._may_have_unseen_work() and lock.acquire()):
             try:
                 self._backends.synchronize()
             finally:
@@ -418,6 +415,9 @@ class Recorder:
             return start
         state.on_device += end - start
         return end
+
+    def _may_have_unseen_work(self) -> bool:
+        return any(backend.may_have_unseen_work() for backend in self._backends.extended)
 
     def _cause(
         self, device: Device | None

@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Hashable, Mapping, Sequence
 from math import hypot, sqrt
 
-from pytest_halprof.backends.protocol import Part, Span
+from pytest_halprof.backend_api.extended import Part, Span
 from pytest_halprof.profiler.call_tree import Branch, History
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from threading import get_ident
 from typing import NamedTuple
 
-from pytest_halprof.backends.protocol import Clock
+from pytest_halprof.backend_api.extended import Clock
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.machine import page_faults
 from pytest_halprof.profiler.tracing.funcs import Func

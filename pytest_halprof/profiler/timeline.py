@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_halprof.backends.protocol import Copy, MemoryRange, Part, Span
+from pytest_halprof.backend_api import Copy, MemoryRange
+from pytest_halprof.backend_api.extended import Part, Span
 from pytest_halprof.model.measured import Event, MeasuredSlot, Track
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.thread_state import ThreadState

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Never, ParamSpec, TypeVar, cast
 
 import pytest
 
-from pytest_halprof.checks.budget_keywords import parse_budget, parse_name
+from pytest_halprof.checks.budget_keywords import parse_budget
 from pytest_halprof.errors import UsageError, suggest
-from pytest_halprof.profiler.naming.buffers import nameable_range
+from pytest_halprof.profiler.naming.buffers import checked
 from pytest_halprof.pytest_run.markers import Options, marked_budgets, marked_options
 from pytest_halprof.runner.command import Command, Completed, Word
 from pytest_halprof.runner.workload import Workload
-from pytest_halprof.units import parse_time
+from pytest_halprof.units import parse_name, parse_time
 
 if TYPE_CHECKING:
     from pytest_halprof.model.results import Profile
@@ -131,13 +131,8 @@ class Halprof:
 
     def name(self, array: _T, name: str) -> _T:
         """Give the copies of `array`, and of its views, this name. Returns `array`."""
-        name = parse_name(name, "A buffer's name")
-        if name.startswith("<"):
-            raise UsageError(
-                f"Names that start with '<' are reserved. Choose another than {name!r}."
-            )
         if self._profiler is None:
-            nameable_range(array)
+            checked(array, name)
         else:
             self._profiler.names.add(array, name)
         return array

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_halprof.backends.registry import watch_for_libraries
-from pytest_halprof.errors import UsageError
+from pytest_halprof.errors import HookError, UsageError
+from pytest_halprof.profiler.discovery import require_all_loaded, watch_for_libraries
 from pytest_halprof.pytest_run.gpu_lock import GpuLock
 from pytest_halprof.pytest_run.item_profiler import RunContext
 from pytest_halprof.pytest_run.progress import Progress
@@ -18,8 +18,9 @@ from pytest_halprof.text import printable
 
 def start_run(config: pytest.Config) -> None:
     try:
+        require_all_loaded()
         settings, store, lock = _settings(config)
-    except UsageError as error:
+    except (UsageError, HookError) as error:
         raise pytest.UsageError(printable(str(error))) from None
     register = config.pluginmanager.register
     has_benchmarks = hasattr(config.option, "benchmark_autosave")

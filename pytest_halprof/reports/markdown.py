@@ -25,7 +25,7 @@ def render_markdown(results: Results) -> str:
     profiles = ranked(results.tests)
     alarming = list(filter(is_alarming, profiles))
     start = [_heading(results, len(alarming)), _fenced(line.text for line in summary(results))]
-    end = [_fenced(notes)] if (notes := [line.text for line in blind_spots(results)]) else []
+    end = [_fenced(notes)] if (notes := [line.text for line in blind_spots(results.tests)]) else []
     if any(profile.test_passed and profile.failures for profile in alarming):
         end.insert(0, "To accept this run as the baseline: `halprof update --from RESULTS.json`")
     room = MOST_BYTES - _ROOM_FOR_THE_END - _size(*start, *end)

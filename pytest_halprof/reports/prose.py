@@ -1,7 +1,7 @@
 """The lines around the tables, which every report shares."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pytest_halprof.model.results import Profile, Results, lost_tests
 from pytest_halprof.reports.advice import advice
@@ -50,8 +50,8 @@ def notable_remarks(profile: Profile) -> list[Line]:
     return [line for line in lines if line.tone != "plain" or line.text.startswith("advice: ")]
 
 
-def blind_spots(results: Results) -> Iterator[Line]:
-    for blind_spot in dict.fromkeys(spot for test in results.tests for spot in test.blind_spots):
+def blind_spots(profiles: Iterable[Profile]) -> Iterator[Line]:
+    for blind_spot in dict.fromkeys(spot for profile in profiles for spot in profile.blind_spots):
         yield Line(f"note: {blind_spot}")
 
 

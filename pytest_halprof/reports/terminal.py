@@ -39,16 +39,21 @@ def render(results: Results, width: int | None = None, in_full: bool = False) ->
         yield Line("")
     shown = alarming[:MOST_TABLES] if is_brief else profiles
     for profile in shown:
-        yield from render_profile(profile, width, in_full)
+        yield from _render_profile(profile, width, in_full)
         yield Line("")
     if hidden := profiles[len(shown) :]:
         yield from _gathered_remarks(hidden)
         yield Line(f"Add -v for {counted(len(hidden), 'more table')}.")
-    yield from blind_spots(results)
+    yield from blind_spots(results.tests)
     yield from summary(results)
 
 
-def render_profile(profile: Profile, width: int | None, in_full: bool) -> Iterator[Line]:
+def render_alone(profile: Profile, width: int | None = None, in_full: bool = False) -> list[Line]:
+    """Of a script, which has no run to sum up."""
+    return [*_render_profile(profile, width, in_full), *blind_spots([profile])]
+
+
+def _render_profile(profile: Profile, width: int | None, in_full: bool) -> Iterator[Line]:
     yield Line(title(profile.id, profile.label), "heading")
     yield overview(profile)
     rows = list(table_rows(profile))

@@ -6,7 +6,8 @@ from functools import partial
 from statistics import mean, median, quantiles
 from typing import NamedTuple
 
-from pytest_halprof.backends.protocol import CalibrationWork, Clock
+from pytest_halprof.backend_api import CalibrationWork
+from pytest_halprof.backend_api.extended import Clock
 from pytest_halprof.model.measured import Calibration
 from pytest_halprof.profiler.recorder import RoundWork
 

@@ -12,6 +12,7 @@ import pytest
 from cuda_device import ON_GPU, PLUGINS, pause_kernel
 from profiling import NOWHERE, measure, slot
 from projects import failure, passes
+from pytest_halprof.backend_api.contract import BackendContract
 from pytest_halprof.backends.cupy import hooks
 from pytest_halprof.runner.measurement import Measurement
 from pytest_halprof.runner.plan import Plan
@@ -230,3 +231,7 @@ def test_the_doctors_self_test():
     command = [sys.executable, "-c", prepare + run, "cupy"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["works:"] * cp.cuda.runtime.getDeviceCount()
+
+
+class TestContract(BackendContract):
+    entry_point = "cupy"

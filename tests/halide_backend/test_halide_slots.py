@@ -371,3 +371,11 @@ def test_an_ordinary_callable_is_gated_on_its_copies(project, write):
     assert "More copying to host" in failure(project.check(*only))
     write(source.format("func='A', max_count=0", 1))
     assert "cannot be checked. A Halide Callable" in failure(project.check(*only))
+
+
+@pytest.mark.parametrize("gpu", ["vulkan"], indirect=True)
+def test_the_contract(project, gpu):
+    """In a process of its own, since looking for devices leaves Halide's JIT fragile."""
+    header = "from pytest_halprof.backend_api.contract import BackendContract\n"
+    project.write("class TestHalide(BackendContract): entry_point = 'halide'", header=header)
+    project.spawn().assert_outcomes(passed=4)

@@ -4,7 +4,7 @@ import os
 from functools import cache
 
 import cuda_standin
-from pytest_halprof.backends.registry import watch_for_libraries
+from pytest_halprof.profiler.discovery import watch_for_libraries
 
 ON_GPU = os.environ.get("HALPROF_TEST_GPU") == "1"
 PLUGINS = () if ON_GPU else ("-p", "cuda_standin.plugin")

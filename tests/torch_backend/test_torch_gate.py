@@ -10,6 +10,7 @@ import torch
 
 from profiling import budget, copies, measure, slot
 from projects import failure
+from pytest_halprof.backend_api.contract import BackendContract
 from torch_device import DEVICE, PLUGINS, heavy_matrix
 
 
@@ -172,3 +173,7 @@ class TestWithCuPy:
 
         profile = measure(pipeline, rounds=1, warmup=0)
         assert slot(profile, "kernel", "sin_").time_s is None
+
+
+class TestContract(BackendContract):
+    entry_point = "torch"

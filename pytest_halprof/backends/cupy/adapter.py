@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from pytest_halprof.backend_api import ADDRESSES, MemoryRange, SelfTest, strided_range
 from pytest_halprof.backends.cupy.backend import CuPyBackend as create
-from pytest_halprof.backends.host_memory import ADDRESSES, strided_range
-from pytest_halprof.backends.protocol import MemoryRange
-from pytest_halprof.backends.registry import SelfTest
 
 __all__ = ["create", "memory_of", "self_tests"]
 

@@ -6,21 +6,19 @@ from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
-from pytest_halprof.backends.cupy import hooks
-from pytest_halprof.backends.cupy.calibration import CuPyCalibration
-from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
-from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import (
-    Backend,
+from pytest_halprof.backend_api import (
+    ADDRESSES,
     CalibrationWork,
     Copy,
     Device,
+    Direction,
+    HookError,
     MemoryRange,
-    Recorder,
-    start_when_idle,
 )
-from pytest_halprof.errors import HookError
-from pytest_halprof.model.names import Direction
+from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder
+from pytest_halprof.backends.cupy import hooks
+from pytest_halprof.backends.cupy.calibration import CuPyCalibration
+from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
 
 __tracebackhide__ = True
 
@@ -39,9 +37,9 @@ class _ThreadState(threading.local):
     """Of the stream, as of this thread's last drain."""
 
 
-class CuPyBackend(Backend):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+class CuPyBackend(ExtendedBackend):
+    def __init__(self, recorder: ExtendedRecorder) -> None:
+        self._recorder = recorder
         self._hooks = hooks.installed()
         self._runtime = self._hooks.runtime
         self._devices: set[int] = set()
@@ -126,7 +124,7 @@ class CuPyBackend(Backend):
                 return result
             finish = partial(runtime.streamSynchronize, stream)
             # A copy shares the bus with every stream; a kernel queues only behind its own.
-            start = start_when_idle(recorder, self.synchronize if CALLS[name].transfer else finish)
+            start = recorder.start_when_idle(self.synchronize if CALLS[name].transfer else finish)
             result = real(*args)
             finish()
             elapsed = recorder.clock() - start

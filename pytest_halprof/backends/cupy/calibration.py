@@ -4,13 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from pytest_halprof.backends.reference_kernel import (
-    BODY,
-    COPY_BYTES,
-    GROUP,
-    KERNEL_BYTES,
-    work_items,
-)
+from pytest_halprof.backend_api.calibration import BODY, COPY_BYTES, GROUP, KERNEL_BYTES, work_items
 
 _SOURCE = f"""
 extern "C" __global__ void halprof_calibration(const float *in, float *out, int steps) {{

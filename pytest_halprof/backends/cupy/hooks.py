@@ -6,6 +6,7 @@ track of kernel names and graph captures.
 """
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -14,8 +15,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from pytest_halprof.backend_api import HookError
 from pytest_halprof.backends.cupy.calls import CALLS
-from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
 
@@ -53,7 +54,7 @@ class Hooks:
                 "pytest-halprof was installed without its compiled helper. Install it again where "
                 "there is a C compiler and Python's headers, or from a wheel that was built there."
             ) from None
-        self._c = _trampolines
+        self.helper = _trampolines
         self.thread_lookups = _trampolines.thread_lookups
         self.kernel_names: dict[int, str] = {}
         self.captures: Counter[int] = Counter()
@@ -66,33 +67,23 @@ class Hooks:
         self._real = {name: getattr(modules[home], name) for name, home in _HOMES.items()}
         self._keep_track(modules)
         for name, capsule in capsules.items():
-            self._c.redirect(name, capsule)
+            self.helper.redirect(name, capsule)
         for name, call in CALLS.items():
             setattr(modules[call.module], name, self._python_entry(name))
         # This module copies the runtime's pointers too, so it comes last.
         name = "get_current_stream_ptr"
-        self._c.redirect(name, self._capsule(_import("stream"), name))
+        self.helper.redirect(name, self._capsule(_import("stream"), name))
 
     def set_handler(self, handler: Handler | None) -> None:
         """It gets each call's name, the real function and its arguments, and must make the call."""
         self._handler = handler
         for name in CALLS:
-            self._c.set_handler(name, handler and partial(_call, handler, name, self._real[name]))
-
-    def follow_streams(self, module: ModuleType) -> None:
-        """cuFFT and NCCL get their stream from Python, and may make no other call that we see."""
-        real = module.get_current_stream
-
-        @wraps(real)
-        def get_current_stream(device_id: int = -1) -> Any:
-            stream = real(device_id)
-            self._c.note_lookup(self.runtime.getDevice() if device_id == -1 else device_id)
-            return stream
-
-        module.get_current_stream = get_current_stream  # type: ignore[attr-defined]
+            self.helper.set_handler(
+                name, handler and partial(_call, handler, name, self._real[name])
+            )
 
     def take_devices_used(self) -> list[int]:
-        mask = self._c.take_devices_used()
+        mask = self.helper.take_devices_used()
         devices = [device for device in range(mask.bit_length()) if mask >> device & 1]
         self.devices_ever_used.update(devices)
         return devices
@@ -102,8 +93,8 @@ class Hooks:
         capsule: object = getattr(module, "__pyx_capi__", {}).get(name)
         if capsule is None:
             raise HookError(f"{module.__name__} does not export {name}. {_UPGRADE}")
-        declared = self._c.capsule_name(capsule)
-        if _letters(declared) != self._c.signature(name):
+        declared = self.helper.capsule_name(capsule)
+        if _letters(declared) != self.helper.signature(name):
             raise HookError(f"its {name} has an unknown signature, {declared}. {_UPGRADE}")
         return capsule
 
@@ -149,8 +140,8 @@ class Hooks:
         for function in (moduleGetFunction, streamBeginCapture, streamEndCapture, streamDestroy):
             name = function.__name__
             setattr(modules[_HOMES[name]], name, function)
-            self._c.set_handler(name, function)
-        self._c.set_handler("streamBeginCapture", self._count_capture)
+            self.helper.set_handler(name, function)
+        self.helper.set_handler("streamBeginCapture", self._count_capture)
 
     def _count_capture(self, stream: int, change: int) -> None:
         # In a turn, so that no capture begins while another thread waits for the device.
@@ -195,3 +186,19 @@ def installed() -> Hooks:
     if isinstance(_outcome, str):
         raise HookError(f"CuPy cannot be hooked: {_outcome}")
     return _outcome
+
+
+def follow_streams() -> None:
+    """cuFFT and NCCL get their stream from Python, and may make no other call that we see."""
+    hooks, module = _outcome, vars(sys.modules["cupy.cuda.stream"])
+    real = module["get_current_stream"]
+    if isinstance(hooks, str) or hasattr(real, "__wrapped__"):
+        return
+
+    @wraps(real)
+    def get_current_stream(device_id: int = -1) -> Any:
+        stream = real(device_id)
+        hooks.helper.note_lookup(hooks.runtime.getDevice() if device_id == -1 else device_id)
+        return stream
+
+    module["get_current_stream"] = get_current_stream

@@ -1,24 +1,23 @@
 """What the rest of the package may use of the Halide back end."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import halide as hl
 import numpy
 
+from pytest_halprof.backend_api import Backend, HookError, SelfTest
+from pytest_halprof.backend_api.extended import ExtendedRecorder
 from pytest_halprof.backends.halide.apis import APIS
 from pytest_halprof.backends.halide.memory import memory_of
-from pytest_halprof.backends.protocol import Backend, Recorder
-from pytest_halprof.backends.registry import SelfTest
-from pytest_halprof.errors import HookError
 
 __all__ = ["create", "memory_of", "self_tests"]
 
 _LENGTH = 1024
 
 
-def create(recorder: Recorder) -> Backend:
+def create(recorder: ExtendedRecorder) -> Backend:
     try:
         from pytest_halprof.backends.halide.backend import HalideBackend
 
@@ -35,6 +34,7 @@ def self_tests() -> Iterator[SelfTest]:
             yield SelfTest(api.feature, 4 * _LENGTH, partial(_double, api.target), launches=0)
 
 
+@cache  # Asking twice about an interface that is missing crashes Halide.
 def _is_usable(api: Any) -> bool:
     try:
         return bool(hl.host_supports_target_device(api.target))

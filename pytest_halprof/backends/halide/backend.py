@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 import halide as hl
 
+from pytest_halprof.backend_api import Backend, CalibrationWork, Device
+from pytest_halprof.backend_api.extended import ExtendedRecorder
+from pytest_halprof.backend_api.patching import attribute
 from pytest_halprof.backends.halide import methods
 from pytest_halprof.backends.halide.builds import (
     OTHER_BUILDS,
@@ -22,8 +25,6 @@ from pytest_halprof.backends.halide.methods import Real
 from pytest_halprof.backends.halide.report_observer import ReportObserver
 from pytest_halprof.backends.halide.runtime import open_runtime
 from pytest_halprof.backends.halide.trials import Trial, Trials
-from pytest_halprof.backends.patching import attribute
-from pytest_halprof.backends.protocol import Backend, CalibrationWork, Device, Recorder
 
 __tracebackhide__ = True
 
@@ -71,8 +72,8 @@ def _hook(role: str, real: Real) -> Real:
 
 
 class HalideBackend(Backend):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+    def __init__(self, recorder: ExtendedRecorder) -> None:
+        self._recorder = recorder
         self._synced = self._has_profiled_code = False
         runtime = open_runtime()
         self._runtime = None if isinstance(runtime, str) else runtime

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import halide as hl
 
+from pytest_halprof.backend_api import HookError
 from pytest_halprof.backends.halide.runtime import Runtime
-from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
 

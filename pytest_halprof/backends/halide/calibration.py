@@ -5,9 +5,9 @@ from typing import Any
 
 import halide as hl
 
+from pytest_halprof.backend_api.calibration import COPY_BYTES, GROUP, work_items
 from pytest_halprof.backends.halide import methods
 from pytest_halprof.backends.halide.apis import Api
-from pytest_halprof.backends.reference_kernel import COPY_BYTES, GROUP, work_items
 
 _ITEMS = work_items(compute_units=0)
 

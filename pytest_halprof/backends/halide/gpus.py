@@ -5,12 +5,12 @@ from typing import Any
 
 import halide as hl
 
+from pytest_halprof.backend_api import CalibrationWork, Device
 from pytest_halprof.backends.halide.apis import Api
 from pytest_halprof.backends.halide.calibration import HalideCalibration
 from pytest_halprof.backends.halide.device_names import describe
 from pytest_halprof.backends.halide.report import UNKNOWN_DEVICE
 from pytest_halprof.backends.halide.runtime import Runtime, version
-from pytest_halprof.backends.protocol import CalibrationWork, Device
 
 
 class Gpus:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from pytest_halprof.backend_api import ADDRESSES, Copy, Device, MemoryRange
+from pytest_halprof.backend_api.extended import ExtendedRecorder, PastCopy, Span
 from pytest_halprof.backends.halide import _event_log
 from pytest_halprof.backends.halide.apis import INTERFACES
 from pytest_halprof.backends.halide.gpus import Gpus
@@ -12,8 +14,6 @@ from pytest_halprof.backends.halide.names import BOOKKEEPING, Names, is_anonymou
 from pytest_halprof.backends.halide.report import NO_KERNELS
 from pytest_halprof.backends.halide.runtime import Runtime
 from pytest_halprof.backends.halide.timeline import Event, What, spans, unpack
-from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import Copy, Device, MemoryRange, PastCopy, Recorder, Span
 
 __tracebackhide__ = True
 
@@ -29,7 +29,7 @@ _FROM_WORKERS = (
 
 
 class HookedObserver:
-    def __init__(self, recorder: Recorder, gpus: Gpus, runtime: Runtime) -> None:
+    def __init__(self, recorder: ExtendedRecorder, gpus: Gpus, runtime: Runtime) -> None:
         self._recorder, self._gpus, self._runtime = recorder, gpus, runtime
         self._is_connected = False
 

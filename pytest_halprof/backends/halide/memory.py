@@ -4,9 +4,8 @@ from typing import Any
 
 import halide as hl
 
+from pytest_halprof.backend_api import ADDRESSES, MemoryRange
 from pytest_halprof.backends.halide.runtime import open_runtime
-from pytest_halprof.backends.host_memory import ADDRESSES
-from pytest_halprof.backends.protocol import MemoryRange
 
 
 def memory_of(value: Any) -> MemoryRange | None:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from pytest_halprof.backends.protocol import Part
-from pytest_halprof.model.names import Direction, func_id
-from pytest_halprof.text import storable
+from pytest_halprof.backend_api import Direction
+from pytest_halprof.backend_api.extended import Part, func_id, storable
 
 IDLE = "waiting for parallel tasks to finish"
 BOOKKEEPING = ("overhead", IDLE, "halide_malloc", "halide_free")

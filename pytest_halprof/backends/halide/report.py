@@ -12,8 +12,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from pytest_halprof.backend_api.extended import HalprofError
 from pytest_halprof.backends.halide.names import COPY_SUFFIXES, Names
-from pytest_halprof.errors import HalprofError
 
 JSON_VARIABLE = "HL_PROFILER_JSON_OUTPUT"
 UNKNOWN_DEVICE = "Halide's device"

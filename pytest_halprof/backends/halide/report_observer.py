@@ -14,6 +14,7 @@ from typing import Any
 
 import halide as hl
 
+from pytest_halprof.backend_api.extended import ExtendedRecorder, Part, Span
 from pytest_halprof.backends.halide import methods
 from pytest_halprof.backends.halide.apis import APIS
 from pytest_halprof.backends.halide.builds import with_profiling
@@ -28,7 +29,6 @@ from pytest_halprof.backends.halide.report import (
     read_output,
     without_reports,
 )
-from pytest_halprof.backends.protocol import Part, Recorder, Span
 
 __tracebackhide__ = True
 
@@ -39,7 +39,7 @@ _random = random.Random()
 
 
 class ReportObserver:
-    def __init__(self, recorder: Recorder, gpus: Gpus, reason: str) -> None:
+    def __init__(self, recorder: ExtendedRecorder, gpus: Gpus, reason: str) -> None:
         self._recorder, self._gpus, self._reason = recorder, gpus, reason
 
     def observe(

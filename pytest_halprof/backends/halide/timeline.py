@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from pytest_halprof.backend_api.extended import Part, Span
 from pytest_halprof.backends.halide.names import IDLE
-from pytest_halprof.backends.protocol import Part, Span
 
 
 class What(IntEnum):

@@ -6,9 +6,9 @@ from functools import partial
 import numpy
 import pyopencl as cl
 
+from pytest_halprof.backend_api import SelfTest
 from pytest_halprof.backends.opencl.backend import OpenCLBackend as create
 from pytest_halprof.backends.opencl.memory import memory_of
-from pytest_halprof.backends.registry import SelfTest
 
 __all__ = ["create", "memory_of", "self_tests"]
 

@@ -5,20 +5,13 @@ from typing import Any
 
 import pyopencl as cl
 
+from pytest_halprof.backend_api import CalibrationWork, Device, HookError
+from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder, Launch
 from pytest_halprof.backends.opencl.calibration import OpenCLCalibration
 from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH, MAPPINGS, UNMAP
 from pytest_halprof.backends.opencl.events import Events
 from pytest_halprof.backends.opencl.hooks import Hooks, Real
 from pytest_halprof.backends.opencl.queues import Queues
-from pytest_halprof.backends.protocol import (
-    Backend,
-    CalibrationWork,
-    Device,
-    Launch,
-    Recorder,
-    start_when_idle,
-)
-from pytest_halprof.errors import HookError
 
 __tracebackhide__ = True
 
@@ -28,9 +21,9 @@ Kwargs = dict[str, Any]
 _MOST_REMEMBERED = 32
 
 
-class OpenCLBackend(Backend):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+class OpenCLBackend(ExtendedBackend):
+    def __init__(self, recorder: ExtendedRecorder) -> None:
+        self._recorder = recorder
         self._events = Events(recorder)
         self._queues = Queues()
         self._launches: list[Launch] = []
@@ -142,7 +135,7 @@ class OpenCLBackend(Backend):
             if not queues.is_simple():
                 self._launches.clear()
             if self._synced and not queues.held():
-                start = start_when_idle(self._recorder, self.synchronize)
+                start = self._recorder.start_when_idle(self.synchronize)
                 result = real(*args, **kwargs)
                 queue.handle.finish()
                 self._events.command(name, given, result, queue.device, recorder.clock() - start)
@@ -168,7 +161,7 @@ class OpenCLBackend(Backend):
             real(*args, **kwargs)
             return
         with self._recorder.lock:
-            start = start_when_idle(self._recorder, self.synchronize)
+            start = self._recorder.start_when_idle(self.synchronize)
             real(*args, **kwargs)
             elapsed = self._recorder.clock() - start
             context = args[0].context

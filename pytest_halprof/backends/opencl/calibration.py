@@ -6,8 +6,8 @@ from typing import Any
 import numpy
 import pyopencl as cl
 
+from pytest_halprof.backend_api.calibration import BODY, COPY_BYTES, KERNEL_BYTES, work_items
 from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH
-from pytest_halprof.backends.reference_kernel import BODY, COPY_BYTES, KERNEL_BYTES, work_items
 
 _SOURCE = f"""
 __kernel void halprof_calibration(__global const float *in, __global float *out, int steps) {{

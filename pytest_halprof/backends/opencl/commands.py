@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 import numpy
 import pyopencl as cl
 
-from pytest_halprof.backends.host_memory import buffer_range
+from pytest_halprof.backend_api import Copy, Direction, MemoryRange, buffer_range
 from pytest_halprof.backends.opencl.memory import (
     is_svm_allocation,
     memory_range,
     svm_range,
 )
-from pytest_halprof.backends.protocol import Copy, MemoryRange
-from pytest_halprof.model.names import Direction
 
 Arguments = Mapping[str, Any]
 

@@ -4,7 +4,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from pytest_halprof.backends.host_memory import buffer_range
+from pytest_halprof.backend_api import Copy, Device, PendingEvent, buffer_range
+from pytest_halprof.backend_api.extended import ExtendedRecorder
+from pytest_halprof.backend_api.patching import instance_attributes
 from pytest_halprof.backends.opencl.commands import (
     COMMANDS,
     LAUNCH,
@@ -14,14 +16,12 @@ from pytest_halprof.backends.opencl.commands import (
     transfer,
 )
 from pytest_halprof.backends.opencl.memory import memory_range
-from pytest_halprof.backends.patching import instance_attributes
-from pytest_halprof.backends.protocol import Copy, Device, PendingEvent, Recorder
 
 _OPEN_MAP = "_halprof_open_map"
 
 
 class Events:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: ExtendedRecorder) -> None:
         self._recorder = recorder
         self._svm_write_backs: dict[int, Copy | None] = {}
 
@@ -88,7 +88,11 @@ class _OpenMap:
     """Rides on a MemoryMap, whose C++ destructor unmaps without passing any hook."""
 
     def __init__(
-        self, recorder: Recorder, queue: cl.CommandQueue, device: Device, write_back: Copy | None
+        self,
+        recorder: ExtendedRecorder,
+        queue: cl.CommandQueue,
+        device: Device,
+        write_back: Copy | None,
     ) -> None:
         self._recorder, self.queue, self._device, self._write_back = (
             recorder,

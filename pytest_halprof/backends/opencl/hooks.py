@@ -10,9 +10,10 @@ from typing import Any, Protocol, cast
 
 import pyopencl as cl
 
+from pytest_halprof.backend_api import HookError
+from pytest_halprof.backend_api.patching import Place, attribute
 from pytest_halprof.backends.opencl.commands import COMMANDS, ESSENTIAL, LAUNCH
-from pytest_halprof.backends.patching import FastConstructor, Place, attribute, places_holding
-from pytest_halprof.errors import HookError
+from pytest_halprof.backends.opencl.patching import FastConstructor, places_holding
 
 __tracebackhide__ = True
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy
 import pyopencl as cl
 
-from pytest_halprof.backends.host_memory import ADDRESSES, strided_range
-from pytest_halprof.backends.protocol import MemoryRange
+from pytest_halprof.backend_api import ADDRESSES, MemoryRange, strided_range
 
 _SVM_ALLOCATIONS = tuple(
     getattr(cl._cl, name) for name in ("SVMAllocation", "PooledSVM") if hasattr(cl._cl, name)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from pytest_halprof.backends.protocol import Clock, Device, PendingEvent
+from pytest_halprof.backend_api import Device, PendingEvent
+from pytest_halprof.backend_api.extended import Clock
 
 _COMPLETE = cl.command_execution_status.COMPLETE
 _RUNNING = cl.command_execution_status.RUNNING

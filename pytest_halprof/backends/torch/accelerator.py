@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import Device, Recorder
+from pytest_halprof.backend_api import Device
+from pytest_halprof.backend_api.extended import ExtendedRecorder
 
 __tracebackhide__ = True
 
 
 class Accelerator:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: ExtendedRecorder) -> None:
         self._recorder = recorder
         self._used: dict[Any, Device] = {}
         self._captures: set[Any] = set()

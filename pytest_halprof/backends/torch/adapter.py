@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from pytest_halprof.backends.protocol import Backend, MemoryRange, Recorder
-from pytest_halprof.backends.registry import SelfTest
+from pytest_halprof.backend_api import Backend, HookError, MemoryRange, SelfTest
+from pytest_halprof.backend_api.extended import ExtendedRecorder
 from pytest_halprof.backends.torch.versions import require_supported
-from pytest_halprof.errors import HookError
 
 _LENGTH = 1024
 
 
-def create(recorder: Recorder) -> Backend:
+def create(recorder: ExtendedRecorder) -> Backend:
     require_supported()
     from pytest_halprof.backends.torch.backend import TorchBackend
 

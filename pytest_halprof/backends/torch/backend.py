@@ -8,14 +8,8 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import (
-    Backend,
-    CalibrationWork,
-    Device,
-    Recorder,
-    Variables,
-    start_when_idle,
-)
+from pytest_halprof.backend_api import CalibrationWork, Device
+from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder, Variables
 from pytest_halprof.backends.torch import workers
 from pytest_halprof.backends.torch.accelerator import Accelerator
 from pytest_halprof.backends.torch.calibration import TorchCalibration
@@ -28,7 +22,6 @@ from pytest_halprof.backends.torch.mode import (
 from pytest_halprof.backends.torch.ops import Op, describe_op
 from pytest_halprof.backends.torch.stages import Stages
 from pytest_halprof.backends.torch.tensors import is_dense, tensors_in
-from pytest_halprof.model.names import DIRECTIONS
 
 __tracebackhide__ = True
 
@@ -49,9 +42,9 @@ _GRAPHS = {
 }
 
 
-class TorchBackend(Backend):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+class TorchBackend(ExtendedBackend):
+    def __init__(self, recorder: ExtendedRecorder) -> None:
+        self._recorder = recorder
         self._accelerator = Accelerator(recorder)
         self._kind = self._accelerator.kind
         self._stages = Stages(recorder, self._use_devices_of)
@@ -88,7 +81,7 @@ class TorchBackend(Backend):
         if not self._kind or self._thread is None or workers.has_mode():
             return
         if is_midway and has_any_mode():  # Leaving that one would take ours off in its place.
-            self._recorder.unobserved(("kernel", *DIRECTIONS), _IN_ANOTHER_MODE, ())
+            self._recorder.unobserved(("kernel", "to_device", "to_host"), _IN_ANOTHER_MODE, ())
         else:
             workers.enter()
 
@@ -154,7 +147,7 @@ class TorchBackend(Backend):
             result, elapsed = real(*args, **kwargs), None
         else:
             wait = partial(accelerator.wait, devices)
-            start = start_when_idle(recorder, wait) - recorder.attributed()
+            start = recorder.start_when_idle(wait) - recorder.attributed()
             result = real(*args, **kwargs)
             wait()
             # A custom op may use another back end, which has billed its part.
@@ -205,7 +198,7 @@ class TorchBackend(Backend):
         """The time to launch it has gone to its func by the end, so the kernel's is the wait."""
         recorder, accelerator = self._recorder, self._accelerator
         device = accelerator.use(torch.accelerator.current_stream().device)
-        start_when_idle(recorder, accelerator.synchronize)
+        recorder.start_when_idle(accelerator.synchronize)
         yield
         if not accelerator.joins_graph():
             start = recorder.clock()

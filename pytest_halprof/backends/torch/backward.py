@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import Recorder
+from pytest_halprof.backend_api.extended import ExtendedRecorder
 
 __tracebackhide__ = True
 
@@ -53,7 +53,9 @@ class ForwardCalls:
 
 class BackwardPass:
     def __init__(
-        self, recorder: Recorder, func: Callable[[str, bool], AbstractContextManager[object]]
+        self,
+        recorder: ExtendedRecorder,
+        func: Callable[[str, bool], AbstractContextManager[object]],
     ) -> None:
         self._recorder, self._func = recorder, func
         self._open: list[tuple[Call, ExitStack]] = []

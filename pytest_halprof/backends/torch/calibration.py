@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.reference_kernel import COPY_BYTES
+from pytest_halprof.backend_api.calibration import COPY_BYTES
 
 _LENGTH = 2**14
 

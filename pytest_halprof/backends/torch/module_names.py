@@ -7,8 +7,8 @@ from weakref import ref
 
 import torch
 
-from pytest_halprof.backends.patching import instance_attributes
-from pytest_halprof.model.names import func_id
+from pytest_halprof.backend_api.extended import func_id
+from pytest_halprof.backend_api.patching import instance_attributes
 
 
 class ModuleNames:

@@ -13,11 +13,10 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import Recorder, Variables
+from pytest_halprof.backend_api.extended import ExtendedRecorder, Variables, func_id, func_spellings
 from pytest_halprof.backends.torch.backward import BackwardPass, Call, ForwardCalls
 from pytest_halprof.backends.torch.module_names import ModuleNames, uncompiled
 from pytest_halprof.backends.torch.tensors import nested_tensors
-from pytest_halprof.model.names import func_id, func_spellings
 
 __tracebackhide__ = True
 
@@ -32,7 +31,9 @@ _COMPILED = (
 
 
 class Stages:
-    def __init__(self, recorder: Recorder, use_devices_of: Callable[[list[Any]], None]) -> None:
+    def __init__(
+        self, recorder: ExtendedRecorder, use_devices_of: Callable[[list[Any]], None]
+    ) -> None:
         self._recorder, self._use_devices_of = recorder, use_devices_of
         self._thread = get_ident()
         self.begin_round()

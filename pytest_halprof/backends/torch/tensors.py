@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.host_memory import ADDRESSES, strided_range
-from pytest_halprof.backends.protocol import MemoryRange
+from pytest_halprof.backend_api import ADDRESSES, MemoryRange, strided_range
 
 _CONTAINERS: tuple[tuple[type, Callable[[Any], Iterable[Any]]], ...] = (
     (list, list.__iter__),

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backends.protocol import Copy
+from pytest_halprof.backend_api import Copy
 from pytest_halprof.backends.torch.tensors import is_dense, tensor_range
 
 Rule = Callable[[Sequence[Any], dict[str, Any], Any], Iterator[Copy]]

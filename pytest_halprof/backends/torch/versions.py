@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_halprof.errors import HookError
+from pytest_halprof.backend_api import HookError
 
 OLDEST = (2, 11)
 

@@ -1,5 +1,6 @@
 """Names the buffer that a copy moves."""
 
+import array
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -7,13 +8,15 @@ from math import prod
 from types import FrameType
 from typing import Any
 
-from pytest_halprof.backends.patching import instance_attributes
-from pytest_halprof.backends.protocol import Copy, MemoryRange
-from pytest_halprof.backends.registry import memory_finders
+from pytest_halprof.backend_api import Copy, MemoryRange, buffer_range
+from pytest_halprof.backend_api.patching import instance_attributes
 from pytest_halprof.errors import UsageError
 from pytest_halprof.model.names import UNNAMED
+from pytest_halprof.profiler.discovery import memory_finders
+from pytest_halprof.profiler.import_watch import imported_library
 from pytest_halprof.profiler.naming.expression import Expression, look_up, running_expression
 from pytest_halprof.profiler.naming.frame_variables import read_locals
+from pytest_halprof.units import parse_name
 
 __tracebackhide__ = True
 
@@ -36,7 +39,8 @@ class ExplicitNames:
         self._names: dict[int, tuple[str, MemoryRange, object]] = {}
 
     def add(self, array: object, name: str) -> None:
-        if (memory := nameable_range(array)) is not None:
+        name, memory = checked(array, name)
+        if memory is not None:
             self._names[id(array)] = name, memory, self._watch(array)
 
     def located(self) -> _Located:
@@ -52,9 +56,23 @@ class ExplicitNames:
         return array  # bytes and bytearray: only holding them keeps the address theirs.
 
 
-def nameable_range(array: object) -> MemoryRange | None:
-    """None for an empty array. Raises UsageError for what is no array at all."""
-    memory = _locate(array, memory_finders())
+def all_finders() -> MemoryFinders:
+    """Functions that locate a value's memory: the host's first, then each library's."""
+    return [_host_memory_of, *memory_finders()]
+
+
+def _host_memory_of(value: object) -> MemoryRange | None:
+    numpy = imported_library("numpy")
+    types = (bytes, bytearray, memoryview, array.array, numpy.ndarray) if numpy else ()
+    return buffer_range(value) if issubclass(type(value), types) else None
+
+
+def checked(array: object, name: str) -> tuple[str, MemoryRange | None]:
+    """The arguments of `halprof.name`, or a UsageError. An empty array has no memory."""
+    name = parse_name(name, "A buffer's name")
+    if name.startswith("<"):
+        raise UsageError(f"Names that start with '<' are reserved. Choose another than {name!r}.")
+    memory = _locate(array, all_finders())
     if (
         memory is None
         and getattr(array, "size", None) != 0
@@ -64,7 +82,7 @@ def nameable_range(array: object) -> MemoryRange | None:
             f"halprof.name() got a {type(array).__name__}, which has no memory to follow. "
             "Pass the host array, or the device array or buffer, that is copied."
         )
-    return memory
+    return name, memory
 
 
 def name_buffer(

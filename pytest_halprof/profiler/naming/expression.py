@@ -13,7 +13,7 @@ from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from pytest_halprof.backends.patching import instance_attributes
+from pytest_halprof.backend_api.patching import instance_attributes
 
 # Other calls make copies too, but what they return is something else.
 _RETURN_THEIR_COPY = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from pytest_halprof.backends.protocol import Watcher
+from pytest_halprof.backend_api.extended import Watcher
 from pytest_halprof.model.names import func_id
 from pytest_halprof.profiler.tracing.library_use import LibraryUse
 from pytest_halprof.profiler.tracing.user_code import UserCode

@@ -8,8 +8,8 @@ from traceback import walk_stack
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from pytest_halprof.backends.import_watch import imported_library
-from pytest_halprof.backends.patching import instance_attributes
+from pytest_halprof.backend_api.patching import instance_attributes
+from pytest_halprof.profiler.import_watch import imported_library
 from pytest_halprof.profiler.naming.frame_variables import read_locals
 from pytest_halprof.profiler.tracing.user_code import UserCode
 
@@ -40,8 +40,9 @@ class LibraryUse:
         self.is_thorough = False
         """Whether to look inside variables too, for a library that runs no Python code."""
         self._user_code = user_code
-        # The test and its callers may use what they like.
-        self._callers = {id(frame.f_code) for frame, _ in walk_stack(sys._getframe())}
+        # A test may use what it likes outside the callable. A `with` block has no such outside.
+        stack = walk_stack(sys._getframe()) if measured is not None else ()
+        self._callers = {id(frame.f_code) for frame, _ in stack}
         self._add([_module_of(getattr(measured, "__self__", measured))])
 
     def note_arguments(self, arguments: Iterable[object]) -> None:

@@ -11,7 +11,7 @@ from itertools import chain
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
-from pytest_halprof.backends.next_event import make_attempt
+from pytest_halprof.backend_api.patching import make_attempt
 from pytest_halprof.errors import HookError
 from pytest_halprof.model.names import DIRECTIONS, Kind
 from pytest_halprof.profiler.tracing.funcs import Func, Funcs
@@ -55,8 +55,10 @@ class Listener(Protocol):
 
 
 class Tracker(Protocol):
-    def run(self, call: Callable[[], Any]) -> Any:
-        """Track funcs during one call."""
+    def start(self) -> None: ...
+
+    def stop(self) -> None:
+        """Also after a `start` that failed."""
 
     def close(self) -> None: ...
 
@@ -66,8 +68,9 @@ class ProfileTracker:
 
     def __init__(self, funcs: Funcs, listener: Listener) -> None:
         self._funcs, self._listener = funcs, listener
+        self._stop: Callable[[], None] | None = None
 
-    def run(self, call: Callable[[], Any]) -> Any:
+    def start(self) -> None:
         tracked, classify = self._funcs.tracked, self._funcs.of
         enter, leave = self._listener.enter, self._listener.leave
         busy_threads, resume = self._listener.busy_threads, self._listener.resume
@@ -100,26 +103,31 @@ class ProfileTracker:
         restore, helper = _restorer(previous), _helper()
         # Threads that are to have another profiler could not be given it back.
         reach = helper.replace_on_other_threads if helper and other_threads is None else None
-        try:
-            if reach:
-                reach(make_attempt, None)
-            if reach(None, on_workers_event) if reach else len(python_threads()) > 1:
-                self._report_unreached()
-            threading.setprofile(on_workers_event)
-            (helper.set_profile if helper else sys.setprofile)(on_event)
-            result = call()
+
+        def stop() -> None:
+            nonlocal active
             is_ours = helper.is_installed() if helper else sys.getprofile() is on_event
-            if is_displaced or not is_ours or threading.getprofile() is not on_workers_event:
-                sys.setprofile(None)
-                self._listener.lose_funcs(_DISPLACED)
-            return result
-        finally:
             sys.setprofile(None)
-            active = False
+            active, has_threads = False, threading.getprofile() is on_workers_event
             threading.setprofile(other_threads)
             if reach:
                 reach(on_workers_event, None)
             restore()
+            if is_displaced or not is_ours or not has_threads:
+                self._listener.lose_funcs(_DISPLACED)
+
+        self._stop = stop
+        if reach:
+            reach(make_attempt, None)
+        if reach(None, on_workers_event) if reach else len(python_threads()) > 1:
+            self._report_unreached()
+        threading.setprofile(on_workers_event)
+        (helper.set_profile if helper else sys.setprofile)(on_event)
+
+    def stop(self) -> None:
+        stop, self._stop = self._stop, None
+        if stop:
+            stop()
 
     def close(self) -> None:
         pass
@@ -141,7 +149,8 @@ def _starts_a_profiler(caller: FrameType, builtin: Any) -> bool:
     if name == "enable":
         return any(cls.__module__ == "_lsprof" for cls in type(builtin.__self__).__mro__)
     is_setter = name in ("setprofile", "setstatprofile")
-    return is_setter and caller.f_code.co_name not in ("_bootstrap_inner", "try_at_each_event")
+    is_ours = caller.f_globals.get("__name__") in (__name__, make_attempt.__module__)
+    return is_setter and not is_ours and caller.f_code.co_name != "_bootstrap_inner"
 
 
 class _Helper(NamedTuple):
@@ -212,16 +221,16 @@ if sys.version_info >= (3, 12):
                 _EVENTS.CALL: self._go_on,
             }
 
-        def run(self, call: Callable[[], Any]) -> Any:
+        def start(self) -> None:
             tool = self._claim_tool() if self._tool is None else self._tool
             for code in chain.from_iterable(list(self._listener.busy_threads.values())):
                 self._instrument(code, _EVENTS.LINE | _EVENTS.CALL)
             # Swapping callbacks, unlike changing events, does not deoptimize the user's code.
-            try:
-                for event, callback in self._callbacks.items():
-                    sys.monitoring.register_callback(tool, event, callback)
-                return call()
-            finally:
+            for event, callback in self._callbacks.items():
+                sys.monitoring.register_callback(tool, event, callback)
+
+        def stop(self) -> None:
+            if (tool := self._tool) is not None:
                 for event in self._callbacks:
                     sys.monitoring.register_callback(tool, event, None)
 
@@ -289,6 +298,6 @@ if sys.version_info >= (3, 12):
     _CODES = [getattr(method, "__code__", None) for method in vars(MonitoringTracker).values()]
 else:
     create_tracker: Callable[[Funcs, Listener], Tracker] = ProfileTracker
-    _CODES = list(ProfileTracker.run.__code__.co_consts)
+    _CODES = list(ProfileTracker.start.__code__.co_consts)
 
-CALLBACK_CODES = [code for code in _CODES if isinstance(code, CodeType) and code.co_name != "run"]
+CALLBACK_CODES = [code for code in _CODES if isinstance(code, CodeType) and code.co_name != "start"]

@@ -12,12 +12,12 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from pytest_halprof.backends.registry import BACKENDS
+from pytest_halprof.profiler.discovery import installed
 
 _NEVER = {"pytest_halprof", "pytest", "_pytest", "pluggy", "numpy"}
-_NEVER.update(spec.library for spec in BACKENDS)
 _STANDARD_LIBRARY = Path(os.path.realpath(sysconfig.get_path("stdlib")))
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_INTERACTIVE = re.compile(r"^<(stdin|i?python-input-)|ipykernel_\d+[/\\]")
 # Scripts, and the finders by which editable installs point at the source.
 _NO_PACKAGE = re.compile(r"\.\.|_.*editable")
 
@@ -27,17 +27,22 @@ class UserCode:
 
     def __init__(self, root: Path, packages: Iterable[str] = ()) -> None:
         self._root = Path(os.path.realpath(root))
+        self._never = _NEVER | {spec.library for spec in installed().packages}
         self._prefixes = tuple(f"{name}." for name in (*packages, *_project_packages(self._root)))
 
     def includes(self, filename: str, module: str) -> bool:
+        if module == "__main__" and _INTERACTIVE.search(filename):
+            return True
         # "<string>" and the like: generated code, such as a dataclass's methods.
-        if filename.startswith("<") or module.partition(".")[0] in _NEVER:
+        if filename.startswith("<") or module.partition(".")[0] in self._never:
             return False
         if _is_standard_library(filename):
             return False
         return f"{module}.".startswith(self._prefixes) or _is_project_file(filename, self._root)
 
     def display_path(self, filename: str) -> str:
+        if _INTERACTIVE.search(filename):
+            return os.path.basename(filename)
         path = _real_path(filename)
         return (
             path.relative_to(self._root) if path.is_relative_to(self._root) else path

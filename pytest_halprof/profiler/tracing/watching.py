@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from types import FrameType
 
-from pytest_halprof.backends.protocol import Watcher
+from pytest_halprof.backend_api.extended import Watcher
 from pytest_halprof.profiler.naming.frame_variables import read_locals
 from pytest_halprof.profiler.thread_state import ProfilerLock, ThreadState
 from pytest_halprof.profiler.tracing.funcs import Func, Funcs

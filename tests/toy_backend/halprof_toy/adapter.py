@@ -1,17 +1,17 @@
-"""A back end for `toygpu`."""
+from functools import partial
 
 import toygpu
 
-from pytest_halprof.backends.host_memory import buffer_range
-from pytest_halprof.backends.protocol import Backend, Copy, Device, MemoryRange, start_when_idle
-from pytest_halprof.backends.registry import BackendSpec
+from pytest_halprof.backend_api import Backend, Copy, Device, MemoryRange, SelfTest, buffer_range
 
-SPEC = BackendSpec("toy", "toygpu", "work that bypasses toygpu", "Install toygpu.", "")
 DEVICE = Device("toy", "Toy GPU", ("toygpu 1.0",))
 REAL = {name: getattr(toygpu, name) for name in ("launch", "to_device", "to_host")}
 
 
 class ToyBackend(Backend):
+    def __init__(self, recorder):
+        self.recorder = recorder
+
     def detach(self):
         self.set_synced(False)
 
@@ -23,27 +23,25 @@ class ToyBackend(Backend):
         toygpu.synchronize()
 
     def timed(self, name, *args):
-        start = start_when_idle(self._recorder, self.synchronize)
-        result = REAL[name](*args)
-        self.synchronize()
-        return result, self._recorder.clock() - start
+        return self.recorder.timed(partial(REAL[name], *args), toygpu.synchronize)
 
     def launch(self, name, seconds):
-        with self._recorder.lock:
-            self._recorder.kernel(DEVICE, name, self.timed("launch", name, seconds)[1])
+        with self.recorder.lock:
+            _, elapsed = self.timed("launch", name, seconds)
+            self.recorder.kernel(DEVICE, name, elapsed)
 
     def to_device(self, host):
-        with self._recorder.lock:
+        with self.recorder.lock:
             array, elapsed = self.timed("to_device", host)
             copy = Copy("to_device", len(host), buffer_range(host), memory_of(array))
-            self._recorder.copy(DEVICE, copy, elapsed)
+            self.recorder.copy(DEVICE, copy, elapsed)
             return array
 
     def to_host(self, array):
-        with self._recorder.lock:
+        with self.recorder.lock:
             host, elapsed = self.timed("to_host", array)
             copy = Copy("to_host", len(host), memory_of(array), buffer_range(host))
-            self._recorder.copy(DEVICE, copy, elapsed)
+            self.recorder.copy(DEVICE, copy, elapsed)
             return host
 
 
@@ -52,3 +50,12 @@ create = ToyBackend
 
 def memory_of(value):
     return MemoryRange(id(value), 0, len(value.data)) if type(value) is toygpu.Array else None
+
+
+def self_tests():
+    def run():
+        array = toygpu.to_device(bytes(64))
+        toygpu.launch("twice", 0.001)
+        toygpu.to_host(array)
+
+    yield SelfTest(DEVICE.name, 64, run)

@@ -1,24 +1,13 @@
-"""Reversible changes to a library's functions and classes."""
+"""Reaches the references and the constructor shortcut that would bypass a hook."""
 
 import ctypes
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from types import CellType
-from typing import Any, NamedTuple
 
-from pytest_halprof.errors import HookError
-
-
-class Place(NamedTuple):
-    """Somewhere that holds a reference."""
-
-    get: Callable[[], object]
-    set: Callable[[Any], None]
-
-
-def attribute(owner: object, name: str) -> Place:
-    return Place(partial(vars(owner).get, name), partial(setattr, owner, name))
+from pytest_halprof.backend_api import HookError
+from pytest_halprof.backend_api.patching import Place, instance_attributes
 
 
 def places_holding(value: object) -> Iterator[Place]:
@@ -39,15 +28,6 @@ def _cell_contents(cell: CellType) -> object:
         return cell.cell_contents
     except ValueError:
         return None
-
-
-def instance_attributes(value: object) -> dict[str, Any]:
-    """An instance's own attributes, read without running its `__getattr__`."""
-    try:
-        attributes = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return attributes if type(attributes) is dict else {}
 
 
 class FastConstructor:

@@ -1,0 +1,143 @@
+"""What only some libraries need. Unlike the rest of this API, it may change between releases."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from types import CodeType
+from typing import Any, Literal, NamedTuple, Protocol
+
+from pytest_halprof.backend_api import Backend, Copy, Device, Direction, Recorder
+from pytest_halprof.errors import HalprofError as HalprofError
+from pytest_halprof.model.names import func_id as func_id
+from pytest_halprof.model.names import func_spellings as func_spellings
+from pytest_halprof.text import storable as storable
+
+Clock = Callable[[], int]
+"""Returns nanoseconds."""
+Variables = Callable[[], Mapping[str, Any]]
+"""Reads the local variables of a running function."""
+Watcher = Callable[[Variables], AbstractContextManager[object]]
+"""Is entered as a library's function starts, and left as it ends, each time under the lock."""
+
+
+class Part(NamedTuple):
+    """A Halide Func, by its id, or a buffer's copies, inside one run of a pipeline."""
+
+    kind: Literal["func"] | Direction
+    name: str
+
+
+class Span(NamedTuple):
+    """A stretch of a pipeline's run. The samples of all spans in its `place` divide its time."""
+
+    place: Hashable
+    nanoseconds: int
+    samples: Mapping[Part | None, float] | None
+    """Hits by part, where None is the calling func. No mapping if only its owner can run in it."""
+    owner: Part | None = None
+    """The part that gets all its time, unless a sample shows another."""
+    on_device: bool = False
+    faults: int = 0
+
+
+class PastCopy(NamedTuple):
+    """A copy that a pipeline made between two of its spans."""
+
+    device: Device
+    copy: Copy
+    nanoseconds: int
+
+
+class Launch(NamedTuple):
+    """A launch that can be timed again with no checks: `real(queue, kernel, ...)`, `finish()`."""
+
+    queue: object
+    kernel: object
+    name: str
+    real: Callable[..., Any]
+    finish: Callable[[], object]
+
+
+class ExtendedRecorder(Recorder, Protocol):
+    clock: Clock
+    needs_times: bool
+    """False where only copies are gated."""
+    is_tracking: bool
+    """False during setup, teardown and the first calls of the warm-up."""
+    tracker_codes: Sequence[CodeType]
+    """Our callbacks that run at every call and return, for a compiler to skip."""
+
+    @property
+    def wants_each_event(self) -> bool:
+        """While it does, the `relauncher` must not take any launch."""
+
+    def relauncher(
+        self, launches: list[Launch], wait_list_at: int, otherwise: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """A cheap hook for those `launches` that wait for nothing. It passes on other calls."""
+
+    def pipeline(self, parts: Sequence[Part], steps: Sequence[Span | PastCopy]) -> None:
+        """One run of a pipeline that the library has timed by itself, under the current func."""
+
+    def saw(self, device: Device) -> None:
+        """The device was used, though perhaps for nothing that a hook can report."""
+
+    def start_when_idle(self, wait: Callable[[], object]) -> int:
+        """The first half of `timed`. Returns the clock."""
+
+    def waited(self, elapsed: int) -> None:
+        """Gives the current func the time of earlier device work that no hook saw."""
+
+    def spent(self, elapsed: int) -> None:
+        """Gives the current func the library's own host time under the lock."""
+
+    def attributed(self) -> int:
+        """A running total of this thread's reported device and copy times."""
+
+    def is_capturing(self) -> bool:
+        """Whether any back end is capturing a graph, which a wait for the device would spoil."""
+
+    def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
+        """Follows a library's function in tracked calls, without patching it."""
+
+    def func(self, identity: str, is_opaque: bool) -> AbstractContextManager[None]:
+        """A library's stage, entered and left under the lock. An opaque one hides inner funcs."""
+
+    def values_in_scope(self) -> Iterator[object]:
+        """The variables of the user's frames, innermost first."""
+
+    def blind_spot(self, text: str) -> None:
+        """Notes in the report something that cannot be seen and needs no remedy."""
+
+    def released(self) -> AbstractContextManager[None]:
+        """Gives up the lock around code that may wait for another thread, but not the clock."""
+
+    def fail(self, reason: str) -> None:
+        """Fails the test, unless this is outside the tracked call."""
+
+
+class ExtendedBackend(Backend):
+    def set_tracking(self, is_tracking: bool) -> None:
+        """Called on the measuring thread, right around a call whose funcs are tracked."""
+
+    def follows_threads(self) -> bool:
+        """Whether it sees another thread's work only after `enter_thread`."""
+        return False
+
+    def enter_thread(self, is_midway: bool) -> None:
+        """Called on another thread, outside the lock, as it starts a func or job.
+
+        Or `is_midway` through something that it began earlier, and then no `leave_thread` follows.
+        """
+
+    def leave_thread(self) -> None:
+        """Called there as that ends, unless the tracked call has ended first."""
+
+    def may_have_unseen_work(self) -> bool:
+        """Whether this thread may have queued work since its last `synchronize`."""
+        return False
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def end_round(self) -> None:
+        """Let go of what the call left behind. Raises HookError if it could not be timed."""

@@ -1,0 +1,108 @@
+"""The profiler for scripts and notebooks. It imports no pytest."""
+
+import sys
+from collections.abc import Iterable
+from html import escape
+from os import PathLike
+from pathlib import Path
+from threading import get_ident
+from typing import Self, TypeVar
+
+from pytest_halprof.checks.evaluate import Subject, evaluate
+from pytest_halprof.checks.policy import Policy
+from pytest_halprof.errors import UsageError
+from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
+from pytest_halprof.profiler.core import ProfilerCore
+from pytest_halprof.profiler.discovery import watch_for_libraries
+from pytest_halprof.profiler.naming.buffers import ExplicitNames
+from pytest_halprof.profiler.summary import wall_total
+from pytest_halprof.reports.lines import as_text
+from pytest_halprof.reports.terminal import render_alone
+from pytest_halprof.units import parse_name
+
+__tracebackhide__ = True
+
+_T = TypeVar("_T")
+_MOST_EVENTS = 100_000
+_SINGLE_RUN = "This is a single run, so its times include any imports and compilation in it."
+
+watch_for_libraries()  # CuPy can be hooked only while it is being imported.
+
+
+class Profiler:
+    """Profiles one run of a `with` block, or of all between `start()` and `stop()`.
+
+    Funcs are the functions under `root`, in a notebook's cells, and in the packages `modules`.
+    """
+
+    def __init__(
+        self,
+        title: str = "profile",
+        *,
+        root: str | PathLike[str] = ".",
+        modules: Iterable[str] = (),
+    ) -> None:
+        self._title, self._root = parse_name(title, "title"), Path(root).absolute()
+        self._modules = (modules,) if isinstance(modules, str) else tuple(modules)
+        self._names = ExplicitNames()
+        self._running: dict[int, ProfilerCore] = {}
+        self._profile: Profile | None = None
+
+    def start(self) -> None:
+        core = ProfilerCore(self._root, None, self._modules, self._names, most_events=_MOST_EVENTS)
+        core.recorder.needs_times = False
+        core.attach()
+        self._running[get_ident()], self._profile = core, None
+        try:
+            list(core.funcs.user_frames(sys._getframe()))  # No call will show what these use.
+            core.backends.set_synced(True)
+            core.start_round()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def stop(self) -> Profile:
+        self.__exit__()
+        return self.profile
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if (core := self._running.pop(get_ident(), None)) is None:
+            raise UsageError("This Profiler is not running on this thread. Call start() first.")
+        try:
+            core.stop_round()
+            if core.recorder.synced_ns:  # Not in a forked child, which must leave the device alone.
+                core.clean_up()
+                measured = core.measured(wall_total(()), {_SINGLE_RUN: "single-run"}, passes=(1,))
+                policy = Policy(muted=("no-device",))
+                self._profile = evaluate(Subject(self._title), measured, (), policy)
+        finally:
+            core.detach()
+
+    def name(self, array: _T, name: str) -> _T:
+        """Give the copies of `array`, and of its views, this name. Returns `array`."""
+        self._names.add(array, name)
+        return array
+
+    @property
+    def profile(self) -> Profile:
+        if self._profile is None:
+            raise UsageError(
+                "There is no profile yet. Ask after the `with` block, or after stop()."
+            )
+        return self._profile
+
+    def __str__(self) -> str:
+        return as_text(render_alone(self._profile)) if self._profile else repr(self)
+
+    def _repr_html_(self) -> str | None:
+        """In a frame, so that the page's style stays out of the notebook."""
+        from pytest_halprof.reports.html import render_html
+
+        if self._profile is None:
+            return None
+        page = escape(render_html(Results(RESULTS_FORMAT, (self._profile,))))
+        return f'<iframe sandbox style="width:100%;height:36rem;border:0" srcdoc="{page}"></iframe>'
