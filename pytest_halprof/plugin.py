@@ -16,7 +16,7 @@ _VALUES = {
     "tolerance": ("PERCENT", "the slowdown that counts as a regression (default: 20%)"),
     "fail_on": (
         "LIST",
-        "what fails a test (default: copies,copy-time,func-time,wall,time-budgets); "
+        "what fails a test: by default the counts, copy-time, func-time, wall and time-budgets; "
         "also missing, stale, inconclusive, empty, or none. +stale adds to the default, "
         "-wall takes from it, and plain names replace it",
     ),

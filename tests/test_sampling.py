@@ -26,7 +26,7 @@ def samples(*funcs):
 
 def shared_out(*rounds):
     """Each Func's microseconds in each round, and their error."""
-    times, branches = SampledTimes(), {PARTS[i]: Branch("func", "", None) for i in (A, B, C)}
+    times, branches = SampledTimes(), {PARTS[i]: Branch() for i in (A, B, C)}
     for number, events in enumerate(rounds):
         times.add(branches, spans([event(What.BEGIN, -1, 0), *events], ROWS, PARTS), True)
         times.keep(number)

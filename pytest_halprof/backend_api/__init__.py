@@ -40,6 +40,8 @@ class Device:
     name: str
     versions: tuple[str, ...]
     has_counted_copies: bool = True
+    counts: tuple[str, ...] = ()
+    """Those that the back end reports with `Recorder.count`. The others are null, never 0."""
 
 
 class MemoryRange(NamedTuple):
@@ -91,6 +93,9 @@ class Recorder(Protocol):
 
     def work(self, device: Device, elapsed: int | None) -> PendingEvent | None:
         """Device work with no slot of its own, such as a fill. Its time goes to its func."""
+
+    def count(self, device: Device, name: str, amount: int = 1) -> None:
+        """Adds to a count other than those of copies, in the current func."""
 
     def warn(self, code: str, text: str, always: bool = False) -> None:
         """Adds a line to the report: if this round is being recorded, or `always`."""

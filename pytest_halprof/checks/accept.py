@@ -7,7 +7,15 @@ from msgspec.structs import replace
 
 from pytest_halprof.checks.matching import entry_for, vanished_backends
 from pytest_halprof.checks.timing.slot_rounds import SlotRounds
-from pytest_halprof.model.baseline import Edit, Entry, MachineTimes, StoredBuffer, StoredCopy
+from pytest_halprof.model.baseline import (
+    Edit,
+    Entry,
+    MachineTimes,
+    StoredBuffer,
+    StoredCopy,
+    StoredCount,
+)
+from pytest_halprof.model.counts import TALLIED
 from pytest_halprof.model.measured import has_uncounted_copies
 from pytest_halprof.model.names import DIRECTIONS, split_test_id
 from pytest_halprof.model.results import Profile, Slot, is_gone
@@ -82,6 +90,11 @@ def accept(
         uncounted = _sorted_unless_same(_buffers(profile), uncounted or ())
     else:
         copies = _sorted_unless_same(_copies(profile), copies)
+    counts = {count.name: count.value for count in (old.counts if old else ())}
+    for name in TALLIED:
+        is_kept = name in counts and profile.count_verdicts.get(name) == "unchanged"
+        if (value := profile.counts.get(name)) is not None and not is_kept:
+            counts[name] = value
     return Entry(
         test=split_test_id(profile.id)[1],
         label=profile.label,
@@ -89,6 +102,7 @@ def accept(
         accepted_without=tuple(sorted(without)),
         copies=copies,
         uncounted=uncounted,
+        counts=tuple(StoredCount(*pair) for pair in counts.items()),
         machines=tuple(machines[name] for name in sorted(machines)),
     )
 

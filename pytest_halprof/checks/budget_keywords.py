@@ -5,30 +5,30 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_halprof.errors import UsageError, suggest
+from pytest_halprof.model.counts import COUNT_LIMITS, LIMIT_UNITS
 from pytest_halprof.model.names import func_spellings, matches
 from pytest_halprof.units import parse_count, parse_name, parse_size, parse_time
 
 __tracebackhide__ = True
 
 Selector = Literal["func", "kernel", "to_device", "to_host"]
-Measure = Literal["max_time", "max_count", "max_bytes"]
 _SELECTORS: tuple[Selector, ...] = ("func", "kernel", "to_device", "to_host")
 _NARROWERS = ("within", "device", "label")
-_PARSERS = {"max_time": parse_time, "max_count": parse_count, "max_bytes": parse_size}
-_MEASURES: tuple[Measure, ...] = ("max_time", "max_count", "max_bytes")
+_PARSERS = {"seconds": parse_time, "number": parse_count, "bytes": parse_size}
 
 
 @dataclass(frozen=True, eq=False)
 class Budget:
     kind: Selector | None
     pattern: str
-    limits: Mapping[Measure, float]
+    limits: Mapping[str, float]
     within: str | None
     device: str | None
     label: str | None
 
     def __str__(self) -> str:
-        parts = [f"{self.kind}={self.pattern!r}" if self.kind else "wall time"]
+        whole = "each call" if self.limits.keys() & COUNT_LIMITS else "wall time"
+        parts = [f"{self.kind}={self.pattern!r}" if self.kind else whole]
         parts += [f"{key}={getattr(self, key)!r}" for key in _NARROWERS if getattr(self, key)]
         return " ".join(parts)
 
@@ -41,7 +41,7 @@ class Budget:
 
 
 def parse_budget(keywords: Mapping[str, object]) -> Budget:
-    known = (*_SELECTORS, *_MEASURES, *_NARROWERS)
+    known = (*_SELECTORS, *LIMIT_UNITS, *_NARROWERS)
     for key in keywords:
         if key not in known:
             raise UsageError(f"A budget has no keyword {key!r}. {suggest(key, known)}")
@@ -55,12 +55,16 @@ def parse_budget(keywords: Mapping[str, object]) -> Budget:
             f"Write a budget for each.{hint}"
         )
     kind = selectors[0] if selectors else None
-    limits = {key: _PARSERS[key](given[key], key) for key in _MEASURES if key in given}
+    limits = {
+        key: _PARSERS[unit](given[key], key) for key, unit in LIMIT_UNITS.items() if key in given
+    }
     if not limits:
-        raise UsageError("A budget needs a limit: max_time, max_count or max_bytes.")
+        raise UsageError("A budget needs a limit, such as max_time, max_count or max_bytes.")
     if "max_bytes" in limits and kind not in ("to_device", "to_host"):
         raise UsageError("max_bytes applies to copies. Add to_device= or to_host=.")
-    for key in ("max_count", "within"):
+    for key in limits.keys() & COUNT_LIMITS if kind else ():
+        raise UsageError(f"{key} takes no {kind}=. To narrow it to a func, use within=.")
+    for key in ("max_count", "within") if limits.keys() - COUNT_LIMITS else ():
         if key in given and kind is None:
             raise UsageError(f"{key} needs a selector: func=, kernel=, to_device= or to_host=.")
     pattern = names[kind] if kind else ""

@@ -1,19 +1,22 @@
 """Checks budgets against a profile."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import hypot
 from statistics import median
-from typing import Literal, TypeVar
+from typing import Literal
 
-from pytest_halprof.checks.budget_keywords import Budget, Measure
+from pytest_halprof.checks.budget_keywords import Budget, Selector
 from pytest_halprof.checks.timing.statistics import by_pass, median_interval, sampling_margins
 from pytest_halprof.errors import suggest
+from pytest_halprof.model.counts import COUNT_LIMITS, LIMIT_UNITS, TALLIED, Unit
 from pytest_halprof.model.measured import (
     Measured,
     MeasuredSlot,
     Node,
     Unobserved,
+    add_rounds,
     has_uncounted_copies,
     is_single_call,
 )
@@ -26,44 +29,48 @@ from pytest_halprof.model.names import (
 )
 from pytest_halprof.model.results import BudgetResult
 
-_Number = TypeVar("_Number", int, float)
-
 
 def check_budgets(measured: Measured, budgets: Iterable[Budget]) -> tuple[BudgetResult, ...]:
-    return tuple(result for budget in budgets for result in _check(measured, budget))
+    return tuple(_check(measured, b, measure) for b in budgets for measure in b.limits)
 
 
-def _check(measured: Measured, budget: Budget) -> Iterator[BudgetResult]:
-    nodes, searched = _select(measured, budget)
+def _check(measured: Measured, budget: Budget, measure: str) -> BudgetResult:
+    limit, unit, count = budget.limits[measure], LIMIT_UNITS[measure], COUNT_LIMITS.get(measure)
+    result = partial(BudgetResult, selector=str(budget), measure=measure, limit=limit)
+    if count:  # Whatever hides kernels may hide a count too.
+        kind: Selector = "kernel" if count.storage == "total" else count.storage
+        budget = replace(budget, kind=kind, pattern="*")
+    nodes, searched, inside = _select(measured, budget)
     slots = tuple(dict.fromkeys(node.slot for node in nodes))
-    applies = budget.device is None or any(matches(budget.device, d) for d in measured.devices)
     obstacle = _obstacle(measured, budget, nodes, searched)
-    for measure, limit in budget.limits.items():
-        result = partial(
-            BudgetResult, selector=str(budget), measure=measure, limit=limit, slots=slots
+    series: Sequence[float] | None
+    if count and count.name in TALLIED:
+        tallies = {
+            i: t for i, t in enumerate(measured.tallies) if t.count == count.name and inside[t.node]
+        }
+        series = add_rounds([tally.amounts for tally in tallies.values()], measured.rounds)
+        result = partial(result, tallies=tuple(tallies))
+        if measured.counts.get(count.name) is None:
+            obstacle = f"Not every back end in use counts {count.name}, or none is in use."
+    else:
+        series, result = _series(measured, budget, nodes, unit), partial(result, slots=slots)
+    if budget.device and not any(matches(budget.device, name) for name in measured.devices):
+        devices = ", ".join(measured.devices) or "no device"
+        return result(outcome="not_applied", reason=f"It ran on {devices}.")
+    if obstacle or series is None:
+        return result(
+            outcome="unobservable", reason=obstacle or _why_unseen(measured, budget, unit)
         )
-        if not applies:
-            devices = ", ".join(measured.devices) or "no device"
-            yield result(outcome="not_applied", reason=f"It ran on {devices}.")
-            continue
-        series = _series(measured, budget, nodes, measure)
-        if obstacle or series is None:
-            yield result(
-                outcome="unobservable", reason=obstacle or _why_unseen(measured, budget, measure)
-            )
-            continue
-        unmatched = budget.kind and not nodes and budget.pattern != "*"
-        reason = _no_match(measured, budget) if unmatched else None
-        if measure == "max_time":
-            error = hypot(*(measured.slots[index].sampling_error_s or 0 for index in slots))
-            outcome = _time_outcome(series, measured.passes, limit, error)
-            reason = reason or _left_out(measured, slots)
-            yield result(actual=median(series), outcome=outcome, reason=reason)
-        else:
-            over = max(series) > limit
-            yield result(
-                actual=max(series), outcome="exceeded" if over else "passed", reason=reason
-            )
+    is_unmatched = budget.kind and not nodes and budget.pattern != "*"
+    reason = _no_match(measured, budget) if is_unmatched else None
+    if unit != "seconds":
+        most = max(series)
+        return result(actual=most, outcome="exceeded" if most > limit else "passed", reason=reason)
+    error = hypot(*(measured.slots[index].sampling_error_s or 0 for index in slots))
+    outcome = _time_outcome(series, measured.passes, limit, error)
+    return result(
+        actual=median(series), outcome=outcome, reason=reason or _left_out(measured, slots)
+    )
 
 
 def _time_outcome(
@@ -101,8 +108,10 @@ def _matches(slot: MeasuredSlot, pattern: str) -> bool:
     return matches(pattern, slot.name, *(f"{name}.{slot.name}" for name in funcs))
 
 
-def _select(measured: Measured, budget: Budget) -> tuple[list[Node], set[str | None]]:
-    """The outermost nodes that match inside `within`, and the funcs in which more could lie."""
+def _select(
+    measured: Measured, budget: Budget
+) -> tuple[list[Node], set[str | None], dict[int | None, bool]]:
+    """The outermost matches, the funcs in which more could lie, and which nodes are `within`."""
     selected, searched = [], set()
     inside: dict[int | None, bool] = {None: budget.within is None}
     covered: dict[int | None, bool] = {None: False}
@@ -115,7 +124,7 @@ def _select(measured: Measured, budget: Budget) -> tuple[list[Node], set[str | N
         inside[index] = inside[node.parent] or _is_func(slot, budget.within)
         if slot.kind == "func" and inside[index] and not covered[index]:
             searched.add(slot.func_id)
-    return selected, searched
+    return selected, searched, inside
 
 
 def _is_func(slot: MeasuredSlot, pattern: str | None) -> bool:
@@ -175,34 +184,24 @@ def _names(measured: Measured, kind: str | None) -> list[str]:
 
 
 def _series(
-    measured: Measured, budget: Budget, nodes: list[Node], measure: Measure
+    measured: Measured, budget: Budget, nodes: list[Node], unit: Unit
 ) -> Sequence[float] | None:
     is_uncounted = budget.kind in DIRECTIONS and has_uncounted_copies(measured)
-    if is_uncounted and (measure != "max_time" or not nodes):
+    if is_uncounted and (unit != "seconds" or not nodes):
         return None
-    if measure == "max_count":
-        return _add([node.counts for node in nodes], measured.rounds)
-    if measure == "max_bytes":
-        return _add([node.bytes for node in nodes], measured.rounds)
-    if is_single_call(measured):
+    if unit == "seconds" and is_single_call(measured):
         return None
     if budget.kind is None:
         return measured.totals[-1].samples_s
-    return _add([node.samples_s for node in nodes], measured.rounds)
+    field = {"seconds": "samples_s", "number": "counts", "bytes": "bytes"}[unit]
+    series = [getattr(node, field) for node in nodes]
+    return None if None in series else add_rounds(series, measured.rounds)
 
 
-def _add(parts: list[tuple[_Number, ...] | None], rounds: int) -> list[_Number] | None:
-    """Round by round. A part with one value had it in every round."""
-    known = [part for part in parts if part is not None]
-    if len(known) < len(parts):
-        return None
-    return [sum(part[index % len(part)] for part in known) for index in range(rounds)]
-
-
-def _why_unseen(measured: Measured, budget: Budget, measure: Measure) -> str:
-    if measure == "max_time" and is_single_call(measured):
+def _why_unseen(measured: Measured, budget: Budget, unit: Unit) -> str:
+    if unit == "seconds" and is_single_call(measured):
         return "One cold call gives no time to judge. Allow more rounds, or drop max_time."
-    if measure != "max_time" and has_uncounted_copies(measured):
+    if unit != "seconds" and has_uncounted_copies(measured):
         return "Counts and bytes are not available from Halide's report. Use max_time."
     if budget.kind in DIRECTIONS and has_uncounted_copies(measured):
         return "Halide's report has no such copy, and leaves out those outside a pipeline."

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import asdict, replace
 
@@ -11,6 +11,7 @@ from pytest_halprof.checks.matching import entry_for, entry_with_fewer_backends,
 from pytest_halprof.checks.timing.blame import with_blame
 from pytest_halprof.checks.timing.judge import TimeJudge
 from pytest_halprof.model.baseline import Entry, StoredBuffer, StoredTime
+from pytest_halprof.model.counts import COUNTS, SLOT_FIELDS, Count
 from pytest_halprof.model.measured import (
     Measured,
     MeasuredSlot,
@@ -42,7 +43,11 @@ def compare(
         return times.judge(slot) if with_times else slot
 
     slots = (*map(judged, measured.slots), *_gone(measured, copies.stored, times.stored))
+    now, stored = measured.counts, dict(_stored_counts(entry))
+    known = (c for c in COUNTS if c.name in now and (now[c.name] is not None or c.name in stored))
     return {
+        "baseline_counts": stored,
+        "count_verdicts": {c.name: _verdict(c, now[c.name], stored.get(c.name)) for c in known},
         "slots": with_blame(slots, measured.tree, tolerance),
         "totals": tuple(map(judged, measured.totals)),
         "baseline": "times" if machine else "copies" if entry else "none",
@@ -50,6 +55,21 @@ def compare(
         "machine_ratio": times.machine_ratio(),
         "vanished": vanished_backends(measured, entries),
     }
+
+
+def _stored_counts(entry: Entry | None) -> Iterable[tuple[str, int]]:
+    for copy in entry.copies if entry else ():
+        rows = (count for count in COUNTS if copy.key == (count.storage, TOTAL, ""))
+        yield from ((count.name, getattr(copy, SLOT_FIELDS[count.unit])) for count in rows)
+    yield from ((count.name, count.value) for count in (entry.counts if entry else ()))
+
+
+def _verdict(count: Count, now: int | None, stored: int | None) -> Verdict:
+    if stored is None or now is None:
+        return "new" if stored is None else "inconclusive"
+    if now - stored > stored * count.threshold:
+        return "regressed"
+    return "improved" if stored - now > now * count.threshold else "unchanged"
 
 
 class _CopyJudge:
@@ -72,11 +92,14 @@ class _CopyJudge:
         )
 
     def _change(self, slot: MeasuredSlot) -> Verdict:
-        stored = self.stored.get(slot.key)
-        if stored is None:
-            return "new"
-        changes = (slot.count or 0) - stored.count, (slot.bytes or 0) - stored.bytes
-        return "regressed" if max(changes) > 0 else "improved" if min(changes) < 0 else "unchanged"
+        verdicts = {
+            _verdict(
+                count, getattr(slot, field) or 0, getattr(self.stored.get(slot.key), field, None)
+            )
+            for count in COUNTS
+            if count.storage == slot.kind and (field := SLOT_FIELDS[count.unit])
+        }
+        return min(verdicts, key=get_args(Verdict).index, default="new")
 
 
 class _BufferJudge:

@@ -13,6 +13,7 @@ from pytest_halprof.model.checks import (
     STRICT,
     TIME_CHECK,
     budget_check,
+    count_verdicts,
 )
 from pytest_halprof.model.measured import is_single_call
 from pytest_halprof.model.results import Profile
@@ -85,15 +86,15 @@ class Policy:
             yield "empty"
         if profile.vanished:
             yield "vanished"
-        copy_verdicts = {slot.copies_verdict for slot in profile.totals}
-        if "regressed" in copy_verdicts:
-            yield "copies"
+        counts = count_verdicts(profile)
+        yield from sorted(check for check, verdict in counts if verdict == "regressed")
+        verdicts = {verdict for _, verdict in counts} | _time_verdicts(profile)
         for slot in (*profile.slots, *profile.totals):
             if slot.time_verdict == "regressed":
                 yield TIME_CHECK[slot.kind]
-        if "improved" in copy_verdicts | _time_verdicts(profile):
+        if "improved" in verdicts:
             yield "stale"
-        if "inconclusive" in _time_verdicts(profile):
+        if "inconclusive" in verdicts:
             yield "inconclusive"
         if self.is_missing(profile):
             yield "missing"

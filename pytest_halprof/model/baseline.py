@@ -8,10 +8,11 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.measured import Natural, SlotKey, slot_key
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, Kind
 
-BASELINE_FORMAT = 3
+BASELINE_FORMAT = max(3, *(count.format for count in COUNTS))
 
 _Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
@@ -34,6 +35,15 @@ class StoredBuffer(_Record, frozen=True, kw_only=True):
 class StoredCopy(StoredBuffer, frozen=True, kw_only=True):
     count: Natural
     bytes: Natural
+
+
+class StoredCount(_Record, frozen=True):
+    name: str
+    value: Natural
+
+    @property
+    def key(self) -> str:
+        return self.name
 
 
 class StoredLevels(_Record, frozen=True):
@@ -99,10 +109,12 @@ class Entry(_Record, frozen=True, kw_only=True):
     copies: tuple[StoredCopy, ...]
     uncounted: tuple[StoredBuffer, ...] | None = None
     """The buffers that a run which cannot count has seen copied. Then `copies` may be empty."""
+    counts: tuple[StoredCount, ...] = ()
     machines: tuple[MachineTimes, ...] = ()
 
     def __post_init__(self) -> None:
         _require_distinct("copy", (copy.key for copy in self.copies))
+        _require_distinct("count", (count.key for count in self.counts))
         _require_distinct("machine", (times.machine for times in self.machines))
         totals = {copy.kind for copy in self.copies if copy.key == (copy.kind, TOTAL, "")}
         _require_distinct("buffer", (buffer.key for buffer in self.uncounted or ()))
@@ -137,10 +149,14 @@ class Edit(NamedTuple):
 def oldest_format_for(entries: Sequence[Entry]) -> int:
     """So that a colleague's older release still reads a file that has nothing new in it."""
     times = [time for entry in entries for machine in entry.machines for time in machine.times]
-    has_uncounted = any(entry.uncounted is not None for entry in entries)
-    if has_uncounted or any(time.sampling_error_ns for time in times):
-        return 3
-    return 2 if any(time.faults or time.reference for time in times) else 1
+    names = {count.name for entry in entries for count in entry.counts}
+    needs = (
+        (2, any(time.faults or time.reference for time in times)),
+        (3, any(time.sampling_error_ns for time in times)),
+        (3, any(entry.uncounted is not None for entry in entries)),
+        *((count.format, count.name in names) for count in COUNTS),
+    )
+    return max((number for number, is_needed in needs if is_needed), default=1)
 
 
 def _require_distinct(what: str, keys: Iterable[Hashable]) -> None:

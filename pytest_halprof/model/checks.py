@@ -1,9 +1,16 @@
 """The names of the checks that can fail a test."""
 
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.names import Kind
-from pytest_halprof.model.results import BudgetResult
+from pytest_halprof.model.results import BudgetResult, Profile
 
-DEFAULT = ("copies", "copy-time", "func-time", "wall", "time-budgets")
+DEFAULT = (
+    *dict.fromkeys(count.check for count in COUNTS),
+    "copy-time",
+    "func-time",
+    "wall",
+    "time-budgets",
+)
 OPTIONAL = ("missing", "stale", "inconclusive", "empty")
 STRICT = ("missing", "empty")
 ALWAYS = ("error", "budgets", "vanished")
@@ -25,6 +32,12 @@ NO_DEVICE = (
     "No device work was seen, so no copy is checked. Does a C library use the device by itself? "
     "If the test needs no device, mark it with @pytest.mark.halprof(host_only=True)."
 )
+
+
+def count_verdicts(profile: Profile) -> set[tuple[str, str | None]]:
+    """Each check of counts with its verdicts. The copies in one direction are judged together."""
+    of_copies: dict[str, str | None] = {slot.kind: slot.copies_verdict for slot in profile.totals}
+    return {(c.check, of_copies.get(c.storage, profile.count_verdicts.get(c.name))) for c in COUNTS}
 
 
 def budget_check(budget: BudgetResult) -> str | None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind
 
+_Number = TypeVar("_Number", int, float)
 Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Seconds = Annotated[float, Meta(ge=0, le=1e19)]
 Track = Literal["host", "kernel", "copy"]
@@ -54,7 +55,7 @@ class MeasuredSlot(Struct, frozen=True, kw_only=True):
         return slot_key(self.kind, self.name, self.func_id)
 
 
-class Node(Struct, frozen=True, kw_only=True):
+class Node(Struct, frozen=True):
     """The part of a slot that lies under one chain of callers, with a value for each round."""
 
     slot: Natural
@@ -62,6 +63,15 @@ class Node(Struct, frozen=True, kw_only=True):
     samples_s: tuple[Seconds, ...] | None
     counts: tuple[Natural, ...] | None
     bytes: tuple[Natural, ...] | None
+
+
+class Tally(Struct, frozen=True):
+    """What one node of the tree, or the code outside all funcs, added to a count in each round."""
+
+    count: str
+    node: Natural | None
+    amounts: tuple[Natural, ...]
+    sites: tuple[Site, ...]
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -117,6 +127,8 @@ class Measured(Struct, frozen=True, kw_only=True):
     slots: tuple[MeasuredSlot, ...]
     totals: tuple[MeasuredSlot, ...]
     tree: tuple[Node, ...] = ()
+    counts: dict[str, Natural | None] = {}
+    tallies: tuple[Tally, ...] = ()
     timeline: tuple[Event, ...] = ()
     timeline_is_cut: bool = False
     errors: tuple[str, ...] = ()
@@ -138,6 +150,9 @@ class Measured(Struct, frozen=True, kw_only=True):
                 raise ValueError(f"tree[{index}] points to a slot or parent that does not exist")
             if node.samples_s == () or node.counts == () or node.bytes == ():
                 raise ValueError(f"tree[{index}] has no rounds")
+        nodes = len(self.tree)
+        if any(not t.amounts or (t.node is not None and t.node >= nodes) for t in self.tallies):
+            raise ValueError("a tally has no rounds, or points to a node that does not exist")
         if any(event.slot >= len(self.slots) for event in self.timeline):
             raise ValueError("an event points to a slot that does not exist")
         if self.passes and (0 in self.passes or sum(self.passes) != self.rounds):
@@ -166,6 +181,11 @@ def is_single_call(measured: Measured) -> bool:
 
 def has_uncounted_copies(measured: Measured) -> bool:
     return any(slot.count is None for slot in measured.totals[:-1])
+
+
+def add_rounds(series: Sequence[Sequence[_Number]], rounds: int) -> list[_Number]:
+    """Round by round. A series of one value had it in every round."""
+    return [sum(values[index % len(values)] for values in series) for index in range(rounds)]
 
 
 def outermost(measured: Measured) -> set[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from pytest_halprof.model.measured import Measured, MeasuredSlot, Natural, Seconds
 
@@ -43,12 +43,13 @@ class BudgetResult(Struct, frozen=True, kw_only=True):
     """One limit of one budget. `limit` and `actual` are seconds, a count or bytes."""
 
     selector: str
-    measure: Literal["max_time", "max_count", "max_bytes"]
+    measure: str
     limit: int | float
     actual: int | float | None = None
     outcome: Literal["passed", "exceeded", "inconclusive", "unobservable", "not_applied"]
     reason: str | None = None
     slots: tuple[Natural, ...] = ()
+    tallies: tuple[Natural, ...] = ()
 
 
 class Profile(Measured, frozen=True, kw_only=True):
@@ -65,6 +66,8 @@ class Profile(Measured, frozen=True, kw_only=True):
     budgets: tuple[BudgetResult, ...] = ()
     baseline: Literal["none", "copies", "times"] = "none"
     baseline_versions: tuple[str, ...] = ()
+    baseline_counts: dict[str, Natural] = field(default_factory=dict)
+    count_verdicts: dict[str, Verdict] = field(default_factory=dict)
     tolerance: Ratio | None = None
     tolerance_is_marked: bool = False
     machine_ratio: Ratio | None = None
@@ -75,8 +78,12 @@ class Profile(Measured, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if any(index >= len(self.slots) for budget in self.budgets for index in budget.slots):
-            raise ValueError("a budget points to a slot that does not exist")
+        for part in ("slots", "tallies"):
+            if any(i >= len(getattr(self, part)) for b in self.budgets for i in getattr(b, part)):
+                raise ValueError(f"a budget points to {part} that do not exist")
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.label, self.slots))  # A dict has none.
 
 
 class Results(Struct, frozen=True):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from pytest_halprof.model.measured import SlotKey, slot_key
 from pytest_halprof.model.names import Kind
 from pytest_halprof.profiler.tracing.funcs import Func
 from pytest_halprof.text import storable
 
 Line = tuple[str, int]
-
-
+BranchKind = Kind | Literal["count"]
+BranchKey = tuple[BranchKind, str, str]
 UNOBSERVED = -1
 
 
@@ -28,51 +28,40 @@ class History(NamedTuple):
     faults: array[int]
 
 
+@dataclass(eq=False, slots=True)
 class Branch:
-    """A func, kernel or copy under one chain of callers. `func` is the func that it belongs to."""
+    """A func, kernel, copy or count under one chain of callers, with this round's figures."""
 
-    __slots__ = (
-        "children",
-        "count",
-        "faults",
-        "func",
-        "history",
-        "kind",
-        "line_bytes",
-        "lines",
-        "most_bytes_per_line",
-        "most_per_line",
-        "name",
-        "nanoseconds",
-        "on_device",
-        "sampled",
-        "sampling_error_ns",
-        "size",
-        "uncounted",
-        "untimed",
+    kind: BranchKind = "func"
+    name: str = ""
+    func: Func | None = None
+    """The func that it is, or belongs to."""
+    children: dict[tuple[BranchKind, str, Func | None], Branch] = field(default_factory=dict)
+    history: History = field(
+        default_factory=lambda: History(*(array("q") for _ in History._fields))
     )
+    sampled: History | None = None
+    """Its share of the times that samples divide. It comes on top of `history`."""
+    sampling_error_ns: float = 0
+    most_per_line: Counter[Line] = field(default_factory=Counter)
+    most_bytes_per_line: Counter[Line] = field(default_factory=Counter)
+    nanoseconds: int = 0
+    on_device: int = 0
+    count: int = 0
+    size: int = 0
+    faults: int = 0
+    untimed: int = 0
+    uncounted: bool = False
+    lines: Counter[Line] = field(default_factory=Counter)
+    line_bytes: Counter[Line] = field(default_factory=Counter)
 
-    def __init__(self, kind: Kind, name: str, func: Func | None) -> None:
-        self.kind, self.name, self.func = kind, name, func
-        self.children: dict[tuple[Kind, str, Func | None], Branch] = {}
-        self.history = History(*(array("q") for _ in History._fields))
-        self.sampled: History | None = None
-        """Its share of the times that samples divide. It comes on top of `history`."""
-        self.sampling_error_ns = 0.0
-        self.most_per_line: Counter[Line] = Counter()
-        self.most_bytes_per_line: Counter[Line] = Counter()
-        self.reset()
-
-    def child(self, kind: Kind, name: str, func: Func | None) -> Branch:
+    def child(self, kind: BranchKind, name: str, func: Func | None) -> Branch:
         key = kind, name, func
         return self.children.get(key) or self.children.setdefault(key, Branch(kind, name, func))
 
     def reset(self) -> None:
-        self.nanoseconds = self.count = self.size = self.untimed = 0
-        self.on_device = self.faults = 0
-        self.uncounted = False
-        self.lines: Counter[Line] = Counter()
-        self.line_bytes: Counter[Line] = Counter()
+        self.nanoseconds = self.on_device = self.count = self.size = self.faults = self.untimed = 0
+        self.uncounted, self.lines, self.line_bytes = False, Counter(), Counter()
 
     def keep(self, round_number: int) -> None:
         if self.count or self.nanoseconds or self.uncounted:
@@ -89,8 +78,8 @@ class Branch:
             self.most_bytes_per_line |= self.line_bytes
 
     @property
-    def key(self) -> SlotKey:
-        return slot_key(self.kind, storable(self.name), self.func.id if self.func else None)
+    def key(self) -> BranchKey:
+        return self.kind, storable(self.name), self.func.id if self.func else ""
 
     @property
     def histories(self) -> tuple[History, ...]:

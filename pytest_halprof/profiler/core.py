@@ -22,10 +22,10 @@ from pytest_halprof.model.measured import (
 from pytest_halprof.model.names import DIRECTIONS, Kind, func_spellings
 from pytest_halprof.profiler.active_backends import ActiveBackends
 from pytest_halprof.profiler.discovery import installed
-from pytest_halprof.profiler.machine import machine_name, model_name, page_faults
+from pytest_halprof.profiler.machine import machine_name, page_faults
 from pytest_halprof.profiler.naming.buffers import ExplicitNames, all_finders
 from pytest_halprof.profiler.recorder import Recorder
-from pytest_halprof.profiler.summary import copy_totals, summarize
+from pytest_halprof.profiler.summary import summarize
 from pytest_halprof.profiler.timeline import MOST_EVENTS
 from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.library_use import has_unwatched_library
@@ -134,30 +134,21 @@ class ProfilerCore:
         recorder, libraries = self.recorder, self.funcs.libraries
         rounds, devices, remarks = len(recorder.synced_ns), recorder.devices, recorder.remarks
         recorder.sampled_times.share_out(rounds)
-        slots, tree = summarize(recorder.root, rounds, self._user_code.display_path)
-        backends = sorted({device.backend for device in devices})
-        are_counted = all(device.has_counted_copies for device in devices)
-        copies = copy_totals(recorder.root, rounds, are_counted) if backends else []
+        fields |= summarize(recorder.root, rounds, devices, wall, self._user_code.display_path)
+        slots = fields["slots"]
         unhooked = self.backends.failures.items()
         errors = (why for spec, why in unhooked if spec.library in libraries.packages)
         versions = {version for device in devices for version in device.versions}
-        used = (spec for spec in installed().packages if spec.name in backends)
+        used = (spec for spec in installed().packages if spec.name in fields["backends"])
         unwatched = list(map(_unobserved_in, sorted(libraries.unwatched)))
         warnings = {**remarks.warnings, **dict(self._warnings(slots)), **warnings}
         return Measured(
             **fields,
             **warning_fields(warnings | {u.reason: "unwatched-library" for u in unwatched}),
-            backends=tuple(backends),
-            devices=tuple(sorted({model_name(device.name) for device in devices})),
             machine=self._machine or machine_name(device.name for device in devices),
             versions=(f"Python {platform.python_version()}", *sorted(versions)),
-            rounds=rounds,
-            wall_s=wall.time_s,
             synced_s=median(recorder.synced_ns) / 1e9,
             page_faults=median_low(self._page_faults),
-            slots=slots,
-            totals=(*copies, wall),
-            tree=tree,
             timeline=tuple(recorder.timeline.events(slots)),
             timeline_is_cut=recorder.timeline.is_cut,
             errors=(*errors, *remarks.errors),

@@ -91,7 +91,7 @@ class Recorder:
         needs_times: bool,
     ) -> None:
         self.clock, self.needs_times = clock, needs_times
-        self.root = Branch("func", "", None)
+        self.root = Branch()
         self.devices: set[Device] = set()
         self.last_round = RoundWork(0, 0, 0)
         self.devices_ever_used: set[Device] = set()
@@ -146,7 +146,7 @@ class Recorder:
             calls: Counter[Func] = Counter()
             copied = 0
             for branch in self.root.descendants():
-                copied += branch.size
+                copied += branch.size * (branch.kind != "count")
                 if branch.kind == "func" and branch.func is not None:
                     calls[branch.func] += branch.count
                 if self._keeping:
@@ -305,6 +305,14 @@ class Recorder:
         state.copying += elapsed
         state.copy_faults += faults
         return None
+
+    def count(self, device: Device, name: str, amount: int = 1) -> None:
+        if self.is_tracking:
+            _, parent, func, _ = self._cause(device)
+            tally = parent.child("count", name, func)
+            _note_line(tally, next(self._funcs.user_frames(sys._getframe()), None), amount)
+            tally.count += 1
+            tally.size += amount
 
     def pipeline(self, parts: Sequence[Part], steps: Sequence[Span | PastCopy]) -> None:
         if not self.is_tracking:

@@ -22,7 +22,7 @@ class _Place:
 
     def __init__(self, owner: Branch | None) -> None:
         self.owner = owner
-        self.spans = Branch("func", "", None)
+        self.spans = Branch()
         self.hits: dict[Branch | None, float] = {}
 
     def shares(self) -> dict[Branch, float]:

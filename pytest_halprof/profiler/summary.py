@@ -1,19 +1,23 @@
-"""Reduces the recorder's tree to slots."""
+"""Reduces the recorder's tree to slots and counts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import zip_longest
 from math import hypot
 from statistics import median
+from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_halprof.model.measured import MeasuredSlot, Node, Site, SlotKey
+from pytest_halprof.backend_api import Device
+from pytest_halprof.model.counts import COUNTS, SLOT_FIELDS, Count
+from pytest_halprof.model.measured import MeasuredSlot, Node, Site, Tally, add_rounds
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, func_spellings
-from pytest_halprof.profiler.call_tree import UNOBSERVED, Branch, Line
+from pytest_halprof.profiler.call_tree import UNOBSERVED, Branch, BranchKey, BranchKind, Line
+from pytest_halprof.profiler.machine import model_name
 from pytest_halprof.text import storable
 
-_Path = tuple[SlotKey, ...]
+_Path = tuple[BranchKey, ...]
 # As a part of the time. Under this, a sampled time is as good as any other.
 _NEGLIGIBLE_ERROR = 0.01
 
@@ -36,11 +40,16 @@ def _sums(columns: Iterable[Sequence[int]], rounds: int) -> tuple[int, ...] | No
 
 
 def summarize(
-    root: Branch, rounds: int, display_path: Callable[[str], str]
-) -> tuple[tuple[MeasuredSlot, ...], tuple[Node, ...]]:
-    """The slots and the tree, both in the order in which things first ran."""
+    root: Branch,
+    rounds: int,
+    devices: Collection[Device],
+    wall: MeasuredSlot,
+    display_path: Callable[[str], str] = str,
+) -> dict[str, Any]:
+    """The fields of a `Measured` that follow from the tree, in the order in which things ran."""
     paths = _merge_paths(root)
-    sums: dict[SlotKey, list[Branch]] = {}
+    counted = {path: paths.pop(path) for path in list(paths) if path[-1][0] == "count"}
+    sums: dict[BranchKey, list[Branch]] = {}
     for path, branches in paths.items():
         of_slot = sums.setdefault(path[-1], [])
         # A func can lie under itself on another thread. Its time counts once.
@@ -50,31 +59,48 @@ def summarize(
     slots = tuple(
         _slot(kind, name or names[func], func, names.get(func), branches, rounds, display_path)
         for (kind, name, func), branches in sums.items()
+        if kind != "count"
     )
     slot_index = {key: index for index, key in enumerate(sums)}
     node_index = {path: index for index, path in enumerate(paths)}
-    tree = []
-    for path, branches in paths.items():
+    tree, tallies = [], []
+    for path, branches in (paths | counted).items():
+        (kind, name, _), parent = path[-1], node_index.get(path[:-1])
         times, counts, sizes = _series(branches, rounds)
-        tree.append(
-            Node(
-                slot=slot_index[path[-1]],
-                parent=node_index.get(path[:-1]),
-                samples_s=times,
-                counts=counts and _compact(counts),
-                bytes=_compact(sizes) if path[-1][0] in DIRECTIONS and sizes else None,
-            )
-        )
-    return slots, tuple(tree)
+        if kind == "count":
+            sites = tuple(_sites(kind, branches, display_path))
+            tallies.append(Tally(name, parent, _compact(sizes), sites))
+        else:
+            counts = counts and _compact(counts)
+            copied = _compact(sizes) if kind in DIRECTIONS and sizes else None
+            tree.append(Node(slot_index[path[-1]], parent, times, counts, copied))
+    totals = {d: _copy_total(root, d, rounds, devices) for d in DIRECTIONS if devices}
+
+    def figure(count: Count) -> int | None:
+        if count.storage != "total":
+            return getattr(totals.get(count.storage), SLOT_FIELDS[count.unit], None)
+        is_observed = devices and all(count.name in device.counts for device in devices)
+        amounts = [tally.amounts for tally in tallies if tally.count == count.name]
+        return max(add_rounds(amounts, rounds)) if is_observed else None
+
+    return {
+        "backends": tuple(sorted({device.backend for device in devices})),
+        "devices": tuple(sorted({model_name(device.name) for device in devices})),
+        "rounds": rounds,
+        "wall_s": wall.time_s,
+        "slots": slots,
+        "totals": (*totals.values(), wall),
+        "tree": tuple(tree),
+        "tallies": tuple(tallies),
+        "counts": {count.name: figure(count) for count in COUNTS},
+    }
 
 
-def copy_totals(root: Branch, rounds: int, are_counted: bool) -> list[MeasuredSlot]:
-    totals = []
-    for direction in DIRECTIONS:
-        branches = [branch for branch in root.descendants() if branch.kind == direction]
-        totals.append(_slot(direction, TOTAL, "", None, branches, rounds, None))
-    unknown = {} if are_counted else dict.fromkeys(("count", "min_count", "bytes"))
-    return [replace(total, **unknown) for total in totals]
+def _copy_total(root: Branch, kind: Kind, rounds: int, devices: Iterable[Device]) -> MeasuredSlot:
+    branches = [branch for branch in root.descendants() if branch.kind == kind]
+    total = _slot(kind, TOTAL, "", None, branches, rounds, None)
+    is_counted = all(device.has_counted_copies for device in devices)
+    return total if is_counted else replace(total, count=None, min_count=None, bytes=None)
 
 
 def wall_total(seconds: Sequence[float], faults: Sequence[int] = ()) -> MeasuredSlot:
@@ -153,7 +179,7 @@ def _slot(
 
 
 def _sites(
-    kind: Kind, branches: list[Branch], display_path: Callable[[str], str]
+    kind: BranchKind, branches: list[Branch], display_path: Callable[[str], str]
 ) -> Iterable[Site]:
     counts: Counter[Line] = Counter()
     sizes: Counter[Line] = Counter()
@@ -162,5 +188,5 @@ def _sites(
         counts.update([definition] if definition else branch.most_per_line)
         sizes.update(branch.most_bytes_per_line)
     for line, count in counts.most_common():
-        figures = (count, sizes[line]) if kind in DIRECTIONS else ()
+        figures = (count, sizes[line]) if kind in DIRECTIONS else (sizes[line],) * (kind == "count")
         yield Site(storable(display_path(line[0])), line[1], *figures)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_halprof.backend_api import Copy, MemoryRange
 from pytest_halprof.backend_api.extended import Part, Span
 from pytest_halprof.model.measured import Event, MeasuredSlot, Track
-from pytest_halprof.profiler.call_tree import Branch
+from pytest_halprof.profiler.call_tree import Branch, BranchKey
 from pytest_halprof.profiler.thread_state import ThreadState
 
 MOST_EVENTS = 1000
@@ -98,7 +98,7 @@ class Timeline:
         self._add(_Mark(branch, "copy", start, took, thread, copy.size, returns))
 
     def events(self, slots: Sequence[MeasuredSlot]) -> Iterator[Event]:
-        indices = {slot.key: index for index, slot in enumerate(slots)}
+        indices: dict[BranchKey, int] = {slot.key: index for index, slot in enumerate(slots)}
         for mark in sorted(self._marks, key=lambda mark: mark.start):
             if (index := indices.get(mark.branch.key)) is not None:
                 yield Event(

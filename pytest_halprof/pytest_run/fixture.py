@@ -114,17 +114,18 @@ class Halprof:
         within: str | None = None,
         device: str | None = None,
         label: str | None = None,
-        **unknown: Never,
+        **counts: int | str | None,
     ) -> None:
         """Limit what one call may cost, in the measurements that follow.
 
         Give at most one of `func`, `kernel`, `to_device` and `to_host`, as a name or a glob.
-        With none of them, `max_time` limits the wall time.
+        With none of them, `max_time` limits the wall time, and `max_<count>` a count, such as
+        `max_copies_to_host`.
         """
         selectors = {"func": func, "kernel": kernel, "to_device": to_device, "to_host": to_host}
         limits = {"max_time": max_time, "max_count": max_count, "max_bytes": max_bytes}
         scope = {"within": within, "device": device, "label": label}
-        budget = parse_budget({**selectors, **limits, **scope, **unknown})
+        budget = parse_budget({**selectors, **limits, **scope, **counts})
         self._require_open()
         if self._profiler is not None:
             self._profiler.add_budget(budget)

@@ -4,12 +4,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 
-from pytest_halprof.model.baseline import Edit, Entry, StoredBuffer, StoredCopy, StoredTime
+from pytest_halprof.model.baseline import (
+    Edit,
+    Entry,
+    StoredBuffer,
+    StoredCopy,
+    StoredCount,
+    StoredTime,
+)
+from pytest_halprof.model.counts import LIMIT_UNITS
 from pytest_halprof.model.names import TOTAL
 from pytest_halprof.model.results import Profile
-from pytest_halprof.reports.lines import Line, slot_words, title
+from pytest_halprof.reports.lines import Line, figure_words, slot_words, title
 from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
+
+_Record = StoredBuffer | StoredCount | StoredTime
 
 
 def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
@@ -17,7 +27,7 @@ def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
         yield Line(
             f"{_title(module, entry)}   {', '.join(entry.backends) or 'host only'}", "heading"
         )
-        copies = (*entry.copies, *(entry.uncounted or ()))
+        copies: tuple[_Record, ...] = (*entry.copies, *(entry.uncounted or ()), *entry.counts)
         yield from (Line(f"  {_name(copy)}: {_figure(copy)}") for copy in copies)
         for machine in entry.machines:
             yield Line(f"  times on {machine.machine} ({', '.join(machine.versions)})")
@@ -59,6 +69,7 @@ def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
     else:
         yield from _differences(old.copies, new.copies)
     yield from _differences((old.uncounted or ()) if old else (), new.uncounted or ())
+    yield from _differences(old.counts if old else (), new.counts)
     for machine in new.machines:
         previous = old.times_on(machine.machine) if old else None
         if previous is None:
@@ -67,9 +78,7 @@ def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
             yield from _differences(previous.times, machine.times)
 
 
-def _differences(
-    before: Sequence[StoredBuffer | StoredTime], after: Sequence[StoredBuffer | StoredTime]
-) -> Iterator[str]:
+def _differences(before: Sequence[_Record], after: Sequence[_Record]) -> Iterator[str]:
     old = {record.key: record for record in before}
     for record in after:
         previous = old.pop(record.key, None)
@@ -88,13 +97,17 @@ def _title(module: str, entry: Entry) -> str:
     return title(f"{module}::{entry.test}", entry.label)
 
 
-def _name(record: StoredBuffer | StoredTime) -> str:
+def _name(record: _Record) -> str:
+    if isinstance(record, StoredCount):
+        return record.name
     return slot_words(record.kind, record.name, record.func_id)
 
 
-def _figure(record: StoredBuffer | StoredTime) -> str:
+def _figure(record: _Record) -> str:
     if isinstance(record, StoredCopy):
         return f"{_copies(record)}, {format_size(record.bytes)}"
+    if isinstance(record, StoredCount):
+        return figure_words(LIMIT_UNITS.get(f"max_{record.name}", "number"), record.value)[0]
     if isinstance(record, StoredBuffer):
         return "not counted"
     return format_time(median(record.samples_s))

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_halprof.model.checks import NO_DEVICE, OWN, TIME_CHECK, budget_check
-from pytest_halprof.model.measured import Site, outermost
+from pytest_halprof.model.counts import LIMIT_UNITS, SLOT_FIELDS, TALLIED, Unit
+from pytest_halprof.model.measured import Site, Tally, outermost
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 from pytest_halprof.model.results import Profile, Slot, slowdown_s
 from pytest_halprof.reports.doubts import doubt_words
@@ -13,6 +14,7 @@ from pytest_halprof.reports.lines import (
     budget_words,
     change_words,
     direction_words,
+    figure_words,
     slot_words,
 )
 from pytest_halprof.text import counted
@@ -53,6 +55,7 @@ def cause_lines(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     for total in profile.totals:
         if total.copies_verdict == "regressed" and "copies" in failures:
             yield from _copies(profile, total, "More")
+    yield from _counts(profile, failures)
     yield from _times(profile, failures)
     if "stale" in failures:
         yield from _improvements(profile)
@@ -67,14 +70,42 @@ def cause_lines(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
 
 def _budgets(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     for budget in profile.budgets:
-        is_time = budget.measure == "max_time"
         if budget_check(budget) in failures:
             yield budget_words(budget)
             if budget.outcome == "exceeded":
+                unit = LIMIT_UNITS.get(budget.measure, "number")
                 slots = [profile.slots[index] for index in budget.slots]
-                field = {"max_time": "time_s", "max_count": "count", "max_bytes": "bytes"}
-                slots.sort(key=lambda slot: -(getattr(slot, field[budget.measure]) or 0))
-                yield from _offenders([_usage(slot, is_time) for slot in slots])
+                slots.sort(key=lambda slot: -(getattr(slot, SLOT_FIELDS[unit]) or 0))
+                yield from _offenders([_usage(slot, unit == "seconds") for slot in slots])
+                yield from _tallies(profile, [profile.tallies[i] for i in budget.tallies], unit)
+
+
+def _counts(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
+    for name, count in TALLIED.items():
+        verdict, figures = (
+            profile.count_verdicts.get(name),
+            (profile.counts, profile.baseline_counts),
+        )
+        now, before = figure_words(count.unit, *(known.get(name) or 0 for known in figures))
+        if verdict == "regressed" and count.check in failures:
+            yield f"More {name} than the baseline: {now}, against {before}. {count.remedy}".strip()
+            yield from _tallies(
+                profile, [t for t in profile.tallies if t.count == name], count.unit
+            )
+        elif verdict == "improved" and "stale" in failures:
+            yield f"The baseline is stale: {name} fell to {now}, from {before}."
+        elif verdict == "inconclusive" and "inconclusive" in failures:
+            yield f"The baseline has {name}, which this run could not observe."
+
+
+def _tallies(profile: Profile, tallies: list[Tally], unit: Unit) -> Iterator[str]:
+    lines = []
+    for tally in sorted(tallies, key=lambda tally: -max(tally.amounts)):
+        func = (
+            "" if tally.node is None else f" in {profile.slots[profile.tree[tally.node].slot].name}"
+        )
+        lines.append(f"{figure_words(unit, max(tally.amounts))[0]}{func}{_where(tally.sites)}")
+    return _offenders(lines)
 
 
 def _usage(slot: Slot, with_time: bool) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from pytest_halprof.model.counts import LIMIT_UNITS, Unit
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
 from pytest_halprof.model.results import BudgetResult, Profile, Slot
 from pytest_halprof.text import printable
@@ -75,13 +76,20 @@ def _ratio_words(ratio: float) -> str:
     return f"{ratio:.1f}x" if ratio >= 3 else f"{ratio - 1:+.0%}"
 
 
+def figure_words(unit: Unit, first: float, second: float = 0) -> tuple[str, str]:
+    """Two figures that are to be read side by side."""
+    if unit == "seconds":
+        return format_time(first), format_time(second)
+    return (
+        format_sizes(int(first), int(second))
+        if unit == "bytes"
+        else (f"{first:,.0f}", f"{second:,.0f}")
+    )
+
+
 def budget_words(budget: BudgetResult) -> str:
-    if budget.measure == "max_time":
-        limit, actual = format_time(budget.limit), format_time(budget.actual or 0)
-    elif budget.measure == "max_bytes":
-        limit, actual = format_sizes(int(budget.limit), int(budget.actual or 0))
-    else:
-        limit, actual = f"{budget.limit:,.0f}", f"{budget.actual or 0:,.0f}"
+    unit = LIMIT_UNITS.get(budget.measure, "number")
+    limit, actual = figure_words(unit, budget.limit, budget.actual or 0)
     stated = f"budget {budget.selector}, {budget.measure} {limit}"
     return {
         "passed": f"{stated}: met, at {actual}. {budget.reason or ''}".removesuffix(". "),

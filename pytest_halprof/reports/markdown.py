@@ -72,7 +72,7 @@ def _section(profile: Profile) -> str:
 
 
 def _slot_row(row: Row) -> str:
-    if row.slot is None:
+    if not (row.slot or row.calls or row.size):
         return _cells(f"**{row.name}**" if row.depth == 0 else f"&emsp;{row.name}", *[""] * 5)
     name = "&emsp;" * min(row.depth, 8) + " ".join(map(_code, filter(None, (row.name, row.site))))
     verdict = f"**{row.verdict}**" if row.verdict and row.tone == "bad" else row.verdict

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, get_args
 
-from pytest_halprof.model.checks import DEFAULT, budget_check
-from pytest_halprof.model.measured import Site
+from pytest_halprof.model.checks import DEFAULT, budget_check, count_verdicts
+from pytest_halprof.model.measured import Site, Tally
 from pytest_halprof.model.results import Profile, Slot, slowdown_s
 from pytest_halprof.reports.failure import cause_lines
 from pytest_halprof.reports.lines import Line, as_text
@@ -15,8 +15,8 @@ _MOST_SITES = 3
 
 def standing(profile: Profile) -> Standing:
     """`regressed` even if that check is off, or an update accepts it."""
-    verdicts = {slot.time_verdict for slot in (*profile.slots, *profile.totals)}
-    verdicts |= {slot.copies_verdict for slot in profile.totals}
+    verdicts: set[str | None] = {slot.time_verdict for slot in (*profile.slots, *profile.totals)}
+    verdicts |= {verdict for _, verdict in count_verdicts(profile)}
     reasons: tuple[tuple[object, Standing], ...] = (
         ("regressed" in verdicts or profile.vanished, "regressed"),
         (profile.failures or not profile.test_passed, "failed"),
@@ -49,14 +49,16 @@ def headline(profile: Profile) -> str:
 
 def offending_sites(profile: Profile) -> list[Site]:
     """Likeliest first. Any of a buffer's lines may be the new one."""
-    sites = (site for slot in _offenders(profile) for site in slot.sites)
+    sites = (site for offender in _offenders(profile) for site in offender.sites)
     return list({(site.file, site.line): site for site in sites}.values())[:_MOST_SITES]
 
 
-def _offenders(profile: Profile) -> Iterator[Slot]:
+def _offenders(profile: Profile) -> Iterator[Slot | Tally]:
     for budget in profile.budgets:
         if budget.outcome == "exceeded" and budget_check(budget) in profile.failures:
             yield from (profile.slots[index] for index in budget.slots)
+            yield from (profile.tallies[index] for index in budget.tallies)
+    yield from (t for t in profile.tallies if profile.count_verdicts.get(t.count) == "regressed")
     more = {slot.kind for slot in profile.totals if slot.copies_verdict == "regressed"}
     yield from (
         slot

@@ -6,10 +6,18 @@ from pathlib import PurePosixPath
 from statistics import median
 from typing import NamedTuple
 
+from pytest_halprof.model.counts import TALLIED, Count
 from pytest_halprof.model.measured import Node
 from pytest_halprof.model.names import DIRECTIONS
 from pytest_halprof.model.results import Profile, Slot
-from pytest_halprof.reports.lines import TONES, Tone, buffer_names, change_words, direction_words
+from pytest_halprof.reports.lines import (
+    TONES,
+    Tone,
+    buffer_names,
+    change_words,
+    direction_words,
+    figure_words,
+)
 from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
 
@@ -37,6 +45,9 @@ def table_rows(profile: Profile) -> Iterator[Row]:
     for direction in DIRECTIONS:
         yield Row(f"copies {direction_words(direction)}")
         yield from _copy_rows(profile, direction)
+    if counts := [count for count in TALLIED.values() if count.name in profile.count_verdicts]:
+        yield Row("counts")
+        yield from (_count_row(profile, count) for count in counts)
 
 
 def without_minor_funcs(rows: list[Row]) -> list[Row]:
@@ -97,6 +108,16 @@ def _copy_rows(profile: Profile, direction: str) -> Iterator[Row]:
         yield _row(profile, whole, "total")
     if not names:
         yield Row("none" if whole and whole.count is not None else "not observed", 1)
+
+
+def _count_row(profile: Profile, count: Count) -> Row:
+    now, verdict = profile.counts.get(count.name), profile.count_verdicts[count.name]
+    figure, before = figure_words(count.unit, now or 0, profile.baseline_counts.get(count.name, 0))
+    is_shown = profile.baseline != "none" and verdict != "unchanged"
+    words = verdict if verdict == "new" else f"{verdict}: was {before}"
+    row = Row(count.name, 1, verdict=words * is_shown, tone=TONES.get(verdict, "plain"))
+    figure = "-" if now is None else figure
+    return row._replace(size=figure) if count.unit == "bytes" else row._replace(calls=figure)
 
 
 def _row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pytest_halprof.checks.accept import as_baseline
 from pytest_halprof.checks.policy import Policy
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.measured import is_single_call
 from pytest_halprof.model.results import Profile, has_resolvable_doubt
 from pytest_halprof.reports.lines import title
@@ -137,10 +138,12 @@ class Comparison:
 
     def _uncompared(self) -> list[_Key]:
         """Also those of which the ref made a single call, and the working tree makes many."""
+        of_counts = {count.check for count in COUNTS}
         return [
             key
             for key, test in self._judged.items()
-            if self._policy().is_missing(test) and not (test.vanished or "copies" in test.failures)
+            if self._policy().is_missing(test)
+            and not (test.vanished or set(test.failures) & of_counts)
         ]
 
     def _failed(self, revision: Revision) -> list[Run]:

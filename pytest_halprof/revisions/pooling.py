@@ -63,6 +63,11 @@ def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
             _node([known.get(path) for known in by_path], node, lengths)
             for path, node in by_path[0].items()
         ),
+        counts={
+            name: None if None in figures else max(filter(None, figures), default=0)
+            for name in first.counts
+            if (figures := [profile.counts.get(name) for profile in profiles])
+        },
         unwatched=tuple(sorted({name for p in profiles for name in p.unwatched})),
         errors=tuple(dict.fromkeys(error for p in profiles for error in p.errors)),
         **warning_fields({text: c for p in profiles for text, c in warnings_of(p).items()}),

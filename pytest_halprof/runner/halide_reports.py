@@ -5,12 +5,13 @@ from math import hypot, sqrt
 from statistics import median
 from typing import Any
 
+from pytest_halprof.backend_api import Device
 from pytest_halprof.backends.halide.report import NO_KERNELS, SAMPLED, UNKNOWN_DEVICE, Report
 from pytest_halprof.model.measured import Measured, Unobserved, warning_fields
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.machine import machine_name
 from pytest_halprof.profiler.sampling import sampling_error
-from pytest_halprof.profiler.summary import copy_totals, summarize, wall_total
+from pytest_halprof.profiler.summary import summarize, wall_total
 from pytest_halprof.profiler.tracing.funcs import Func
 
 _WARNING = f"This is from Halide's own report, per run of the profiled pipeline. {SAMPLED}"
@@ -26,21 +27,12 @@ def measured_from(
     tree = _Tree(uses_device)
     walls = [tree.add_round(number, reports) for number, reports in enumerate(rounds)]
     tree.set_errors()
-    slots, nodes = summarize(tree.root, len(rounds), str)
-    copies = copy_totals(tree.root, len(rounds), are_counted=False) if uses_device else []
-    devices = (UNKNOWN_DEVICE,) if uses_device else ()
-    wall = wall_total(() if is_cold else walls)
+    devices = [Device("halide", UNKNOWN_DEVICE, (), has_counted_copies=False)] * uses_device
     return Measured(
         **fields,
-        backends=("halide",) if uses_device else (),
-        devices=devices,
-        machine=machine or machine_name(devices),
-        rounds=len(rounds),
-        wall_s=wall.time_s,
+        **summarize(tree.root, len(rounds), devices, wall_total(() if is_cold else walls)),
+        machine=machine or machine_name(device.name for device in devices),
         synced_s=median(walls),
-        slots=slots,
-        totals=(*copies, wall),
-        tree=nodes,
         **warning_fields({_WARNING: "halide-report"}),
         unobserved=(Unobserved(("kernel",), NO_KERNELS),) if uses_device else (),
     )
@@ -49,7 +41,7 @@ def measured_from(
 class _Tree:
     def __init__(self, has_copies: bool) -> None:
         self._has_copies = has_copies
-        self.root = Branch("func", "", None)
+        self.root = Branch()
         self._funcs: dict[str, Func] = {}
         self._samples: dict[Branch, list[tuple[float, float]]] = {}
         """For each report: the error in seconds, and the hits."""
