@@ -26,7 +26,7 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """The same for another program's output, line by line."""
+    """Another program's output, made printable line by line."""
     return "\n".join(map(printable, text.expandtabs().rstrip().split("\n")))
 
 

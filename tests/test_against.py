@@ -166,7 +166,7 @@ def test_a_test_that_breaks_only_in_the_copy_of_the_ref_is_not_passed_over(repos
     repository.write({"made.py": ""})
     status, output = repository.against("HEAD")
     assert (status, "not measured there: tests/test_a.py" in output) == (2, True)
-    assert "the same code is on both sides" in output
+    assert "it is compared with itself" in output
 
 
 def test_a_pythonpath_into_the_checkout_and_a_submodule(empty, tmp_path):

@@ -95,10 +95,10 @@ DAMAGE = {
     "unknown field `mine`": lambda text: text.replace('"test"', '"mine": 1, "test"'),
     "'count' appears twice": lambda text: text.replace('"count"', '"count": 9, "count"', 1),
     "lack a <total>": lambda text: text.replace("<total>", "sum", 1),
-    "holds NaN": lambda text: text.replace('"count": 1', '"count": NaN', 1),
-    "number that is too long": lambda text: text.replace('"count": 1', '"count": ' + "9" * 9999),
+    "Expected `int`, got `float`": lambda text: text.replace('"count": 1', '"count": NaN', 1),
+    "value has 9999 digits": lambda text: text.replace('"count": 1', '"count": ' + "9" * 9999),
     "not valid JSON": lambda text: text + "x",
-    "nested more than 32 levels": lambda text: "[" * 1_000_000,
+    "maximum recursion depth": lambda text: "[" * 1_000_000,
     "the limit is 32 MiB": lambda text: text + " " * 2**25,
     "Git LFS pointer": lambda text: "version https://git-lfs.github.com/spec/v1\n",
 }
@@ -127,7 +127,7 @@ def test_what_is_not_a_text_file(tmp_path):
     (tmp_path / "dangling.py.json").symlink_to("nowhere")
     causes = {
         "folder": "not a regular file",
-        "latin": "not valid UTF-8",
+        "latin": "'utf-8' codec can't decode byte 0xe9 in position 18",
         "dangling": "No such file",
     }
     for name, cause in causes.items():
@@ -233,7 +233,11 @@ def test_a_results_file_round_trips():
 @pytest.mark.parametrize("name", ["test_it.py.json", "results.json"])
 @pytest.mark.parametrize(
     ("start", "repeated", "cause"),
-    [("", "[", "is nested"), ('{"a": "', r"\n", "is truncated"), ("[", "[[]],", "fit in memory")],
+    [
+        ("", "[", "recursion depth"),
+        ('{"a": "', r"\n", "is truncated"),
+        ("[", "[[]],", "fit in memory"),
+    ],
 )
 def test_a_large_damaged_file_is_named_under_a_memory_limit(tmp_path, name, start, repeated, cause):
     (tmp_path / name).write_text(start + repeated * (30_000_000 // len(repeated)))

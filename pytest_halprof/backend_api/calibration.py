@@ -1,4 +1,4 @@
-"""The fixed work by which a device's speed is told, in C that OpenCL and CUDA both accept.
+"""The fixed work that measures a device's speed, in C that OpenCL and CUDA both accept.
 
 Baselines hold its times. A change here needs new names for them in the baseline's format.
 """

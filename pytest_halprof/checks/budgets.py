@@ -1,4 +1,4 @@
-"""Checks budgets against a profile."""
+"""Checks budgets against a measurement."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -9,7 +9,7 @@ from pytest_halprof.checks.policy import Policy
 from pytest_halprof.errors import FileError
 from pytest_halprof.model.results import RESULTS_FORMAT, Results
 from pytest_halprof.runner.halide_reports import measured_from
-from pytest_halprof.storage.json_input import read_log
+from pytest_halprof.storage.json_input import decoded
 from pytest_halprof.storage.results_file import RESULTS, IsABaseline, read_results
 from pytest_halprof.text import printable
 
@@ -22,7 +22,7 @@ def read_run(path: Path) -> Results:
     except IsABaseline:
         raise
     except FileError as error:
-        text = read_log(path, RESULTS)
+        text = decoded(RESULTS.read_bytes(path))
         if not (reports := _halide_reports(text, path)):
             if text.lstrip().startswith("{") or not text.strip():
                 raise

@@ -47,7 +47,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int:
 
 
 def _accept(paths: Sequence[Path], store: Store, policy: Policy) -> tuple[list[Line], int]:
-    """Each is judged again, since the baseline may have changed since it was written."""
+    """Each test is judged again, since the baseline may have changed since it was written."""
     runs = [_read(path, store) for path in paths]
     measured = [profile for run in runs for profile in run.tests]
     if not measured:

@@ -47,7 +47,7 @@ class StoredCount(_Record, frozen=True):
 
 
 class StoredLevels(_Record, frozen=True):
-    """One part of the reference work: its typical time, and its time around each sample."""
+    """One part of the calibration: its typical time, and its time around each sample."""
 
     ns: _Positive
     percent: tuple[_Positive, ...]
@@ -69,7 +69,7 @@ class StoredTime(_Record, frozen=True, kw_only=True):
     count: Natural | None = None
     bytes: Natural | None = None
     page_faults: Natural | None = None
-    """The whole call's. Only format 1 wrote it."""
+    """Those of the whole call, not of the slot. Only format 1 wrote them."""
     samples_ns: Annotated[tuple[Natural, ...], Meta(min_length=1)]
     sampling_error_ns: Natural = 0
     faults: tuple[Natural, ...] = ()
@@ -147,7 +147,7 @@ class Edit(NamedTuple):
 
 
 def oldest_format_for(entries: Sequence[Entry]) -> int:
-    """So that a colleague's older release still reads a file that has nothing new in it."""
+    """The format to write, so that an older release still reads a file with nothing new in it."""
     times = [time for entry in entries for machine in entry.machines for time in machine.times]
     names = {count.name for entry in entries for count in entry.counts}
     needs = (

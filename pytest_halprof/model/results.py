@@ -101,7 +101,7 @@ class Results(Struct, frozen=True):
 
 
 def lost_tests(results: Results) -> tuple[str, ...]:
-    """Those that have no profile because something went wrong, and not because of a skip."""
+    """The tests that have no profile because something went wrong, and not because of a skip."""
     return (*results.failed_unmeasured, *results.crashed)
 
 

@@ -29,7 +29,7 @@ from pytest_halprof.profiler.summary import summarize
 from pytest_halprof.profiler.timeline import MOST_EVENTS
 from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.library_use import has_unwatched_library
-from pytest_halprof.profiler.tracing.trackers import create_tracker
+from pytest_halprof.profiler.tracing.trackers import Tracker
 from pytest_halprof.profiler.tracing.user_code import UserCode
 
 __tracebackhide__ = True
@@ -67,7 +67,7 @@ class ProfilerCore:
         self.backends = ActiveBackends()
         names = names or ExplicitNames()
         self.recorder = Recorder(self.funcs, names, self.backends, clock, most_events, needs_times)
-        self._tracker = create_tracker(self.funcs, self.recorder)
+        self._tracker = Tracker(self.funcs, self.recorder)
         self._machine = machine
         self._page_faults: list[int] = []
         self._faults_before = 0

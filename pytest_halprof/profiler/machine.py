@@ -26,7 +26,7 @@ def machine_name(devices: Iterable[str]) -> str:
 
 
 def page_faults() -> int:
-    """So far, in this process. Always 0 on Windows."""
+    """The minor page faults of this process so far. Always 0 on Windows."""
     if sys.platform == "win32":
         return 0
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt

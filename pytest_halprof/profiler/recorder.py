@@ -98,7 +98,7 @@ class Recorder:
         self.remarks = Remarks()
         self.has_lost_funcs = False
         self.busy_threads: dict[int, list[CodeType]] = {}
-        """Those that a back end is yet to be told of in this round, with what they are running."""
+        """Threads that were running as the round began and are not followed yet, with code."""
         self.sampled_times = SampledTimes()
         self.hot_calls: dict[Func, int] = {}
         self.synced_ns: list[int] = []
@@ -175,6 +175,7 @@ class Recorder:
         self.lock.mutex = threading.RLock()
 
     def enter(self, func: Func, is_call: bool) -> None:
+        """`is_call` is false when a generator resumes."""
         if not self.is_tracking:
             return
         state = self._states[get_ident()]
@@ -408,7 +409,7 @@ class Recorder:
             self.remarks.errors[reason] = None
 
     def _synchronize_at_boundary(self, state: ThreadState) -> int:
-        """Returns the time up to which the funcs that are open have to pay."""
+        """Waits for the device as a func starts or ends. Returns when the open funcs stop."""
         start, lock = self.clock(), self.lock.mutex
         if not state.may_wait:
             return start

@@ -19,7 +19,7 @@ class Remarks:
     def add_unobserved(
         self, kinds: tuple[Kind, ...], reason: str, funcs: Iterable[Func | None], is_certain: bool
     ) -> None:
-        """The func None is anywhere."""
+        """A func of None means that the work may be anywhere."""
         self._unobserved.setdefault((kinds, reason, is_certain), set()).update(funcs)
 
     def unobserved(self) -> Iterator[Unobserved]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from threading import get_ident
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ IDLE_WAIT_NS = 15_000
 
 
 class Open(NamedTuple):
-    """A func that is running, and its lane's counters when it began.
+    """A func that is running, and its thread's counters when it began.
 
     `start` is None when it is already open further out.
     """
@@ -33,47 +34,36 @@ class Open(NamedTuple):
     """Set if it is on the timeline."""
 
 
+@dataclass(eq=False, slots=True)
 class ThreadState:
-    """One thread. Its funcs are timed on a clock that runs behind by `unbilled`."""
+    """One thread. Its funcs are timed on the real clock less `overhead`, which is our own time."""
 
-    __slots__ = (
-        "copy_faults",
-        "copying",
-        "depth",
-        "entered",
-        "may_wait",
-        "on_device",
-        "opaque",
-        "open",
-        "overhead",
-        "stack",
-        "stopped_at",
-        "was_busy",
-        "watching",
-    )
-
-    def __init__(self) -> None:
-        self.stack: list[Open] = []
-        self.open: dict[Func, Branch] = {}
-        self.overhead = self.copying = self.on_device = self.copy_faults = 0
-        self.depth = self.stopped_at = self.opaque = 0
-        self.entered = 0
-        """How many funcs, jobs and watched functions a worker thread is in."""
-        self.was_busy = False
-        """Whether it is in something that it began before the round, and whose end is not seen."""
-        self.watching: list[ExitStack] = []
-        # A thread that Python did not start may be the driver's, in a callback. Waiting for the
-        # device there would deadlock.
-        self.may_wait = get_ident() in (thread.ident for thread in python_threads())
+    may_wait: bool
+    """False for a thread that Python did not start: in a driver's callback, a wait deadlocks."""
+    stack: list[Open] = field(default_factory=list)
+    open: dict[Func, Branch] = field(default_factory=dict)
+    watching: list[ExitStack] = field(default_factory=list)
+    overhead: int = 0
+    on_device: int = 0
+    copying: int = 0
+    copy_faults: int = 0
+    depth: int = 0
+    """How many times it holds the profiler lock, which it took at `stopped_at`."""
+    stopped_at: int = 0
+    opaque: int = 0
+    entered: int = 0
+    """How many funcs, jobs and watched functions a worker thread is in."""
+    was_busy: bool = False
+    """Whether it is in something that it began before the round, and whose end is not seen."""
 
     def position(self, now: int) -> int:
-        """Its clock with its copies put back in."""
+        """Its time on the timeline, which includes its copies."""
         return now - self.overhead + self.copying
 
 
 class ThreadStates(dict[int, ThreadState]):
     def __missing__(self, thread: int) -> ThreadState:
-        return self.setdefault(thread, ThreadState())
+        return self.setdefault(thread, ThreadState(thread in (t.ident for t in python_threads())))
 
 
 class FaultCounter:
@@ -99,13 +89,16 @@ class FaultCounter:
 
 
 class ProfilerLock:
-    """The clock is read first and last: whatever lies outside the two is billed to the user."""
+    """Lets one thread at a time time the device, and stops that thread's clock meanwhile.
+
+    The clock is read first and last, since whatever lies outside counts as the user's time.
+    """
 
     __slots__ = ("_clock", "_faults", "_states", "mutex")
 
     def __init__(self, states: ThreadStates, faults: FaultCounter, clock: Clock) -> None:
         self._states, self._faults, self._clock = states, faults, clock
-        # Re-entrant, because a destructor can enqueue work in the middle of a turn.
+        # Re-entrant, because a destructor can enqueue work while the lock is held.
         self.mutex = threading.RLock()
 
     def __enter__(self) -> None:

@@ -54,7 +54,7 @@ class Timeline:
         self._downloads.clear()
 
     def func(self, state: ThreadState, branch: Branch, start: int, now: int) -> None:
-        """`start` is a `Lane.position`. Funcs that were open when the room ran out still end."""
+        """`start` is a `ThreadState.position`. A func that began before the cut is still added."""
         thread, origin = self._origin(state, now)
         took = state.position(now) - start
         self._short_calls[branch] += took < _SHORT_NS
@@ -62,7 +62,7 @@ class Timeline:
             self._add(_Mark(branch, "host", start - origin, took, thread))
 
     def work(self, state: ThreadState, branch: Branch, took: int | None) -> None:
-        """Call this, `span` and `copy` in a turn, before the time is billed."""
+        """Call this, `span` and `copy` under the lock, before the time is attributed."""
         self._downloads.pop(state, None)
         thread, start = self._now(state)
         self._add(_Mark(branch, "kernel", start, took, thread))

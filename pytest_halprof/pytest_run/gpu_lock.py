@@ -11,7 +11,7 @@ from pytest_halprof.errors import FileError
 
 
 class GpuLock:
-    """Workers that give the same name take turns. Without a name there is nobody to wait for."""
+    """A lock file that workers with the same name share. Without a name it never waits."""
 
     def __init__(self, name: str | None) -> None:
         self._path = Path(tempfile.gettempdir(), f"halprof-{name}.lock") if name else None
@@ -30,7 +30,7 @@ class GpuLock:
                 self._is_held = False
 
     def remove(self) -> None:
-        """Once no worker can take another turn."""
+        """Call this once no worker can take the lock again."""
         if self._path is not None:
             with suppress(OSError):
                 self._path.unlink()
@@ -48,7 +48,7 @@ else:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         except OSError as error:
             raise FileError(
-                f"Workers cannot take turns through {path}: {error.strerror}. "
+                f"Workers cannot share the GPU through {path}: {error.strerror}. "
                 "Set TMPDIR to a local folder that they can write to."
             ) from None
         try:

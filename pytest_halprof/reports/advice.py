@@ -19,7 +19,7 @@ def advice(profile: Profile) -> Iterator[str]:
 
 
 def _round_trips(profile: Profile) -> Iterator[str]:
-    """Only if each of a buffer's uploads is one: in a loop over batches, the first is not."""
+    """Only buffers whose every upload is a round trip: in a loop, the first upload is not."""
     trips: dict[int, list[tuple[Event, Event] | None]] = {}
     last_copy: dict[int, Event] = {}
     for event in profile.timeline:

@@ -31,7 +31,7 @@ def explain(profile: Profile) -> str:
 
 
 def how_to_accept(profile: Profile) -> list[str]:
-    """No line, where an update would not mend the failure."""
+    """The line with the update command, or none where that would not mend the failure."""
     command = profile.accept_command
     can_be_accepted = command and set(profile.failures) - {"inconclusive", *OWN}
     return [f"To accept this as the baseline: {command}"] if can_be_accepted else []

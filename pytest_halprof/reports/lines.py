@@ -51,7 +51,7 @@ def slot_words(kind: str, name: str, func_id: str | None) -> str:
 
 
 def buffer_names(profile: Profile) -> dict[Slot, str]:
-    """Qualified by their func only where two collide."""
+    """Each buffer's name, qualified by its func only where two collide."""
     buffers = [slot for slot in profile.slots if slot.kind in DIRECTIONS]
     uses = Counter((slot.kind, slot.name) for slot in buffers)
     return {

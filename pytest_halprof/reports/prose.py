@@ -45,7 +45,7 @@ def remarks(profile: Profile) -> Iterator[Line]:
 
 
 def notable_remarks(profile: Profile) -> list[Line]:
-    """Without the budgets that were met."""
+    """The remarks, less the budgets that were met."""
     lines = remarks(profile)
     return [line for line in lines if line.tone != "plain" or line.text.startswith("advice: ")]
 

@@ -14,7 +14,7 @@ _MOST_SITES = 3
 
 
 def standing(profile: Profile) -> Standing:
-    """`regressed` even if that check is off, or an update accepts it."""
+    """One word for it. It is `regressed` even if that check is off, or an update accepts it."""
     verdicts: set[str | None] = {slot.time_verdict for slot in (*profile.slots, *profile.totals)}
     verdicts |= {verdict for _, verdict in count_verdicts(profile)}
     reasons: tuple[tuple[object, Standing], ...] = (
@@ -36,7 +36,7 @@ def ranked(profiles: Iterable[Profile]) -> list[Profile]:
 
 
 def causes(profile: Profile) -> str:
-    """As the test's failure has them, with the regressions that did not fail it."""
+    """The test's failure message, with the regressions that did not fail it too."""
     checks = (*profile.failures, *DEFAULT, *(("vanished",) if profile.vanished else ()))
     own_failure = "" if profile.test_passed else "The test itself did not pass."
     return as_text(map(Line, cause_lines(profile, checks))) or own_failure
@@ -48,7 +48,7 @@ def headline(profile: Profile) -> str:
 
 
 def offending_sites(profile: Profile) -> list[Site]:
-    """Likeliest first. Any of a buffer's lines may be the new one."""
+    """The lines to annotate, likeliest first. Any of a buffer's lines may be the new one."""
     sites = (site for offender in _offenders(profile) for site in offender.sites)
     return list({(site.file, site.line): site for site in sites}.values())[:_MOST_SITES]
 

@@ -49,7 +49,7 @@ def render(results: Results, width: int | None = None, in_full: bool = False) ->
 
 
 def render_alone(profile: Profile, width: int | None = None, in_full: bool = False) -> list[Line]:
-    """Of a script, which has no run to sum up."""
+    """A script's report: one table, with no summary of a run."""
     return [*_render_profile(profile, width, in_full), *blind_spots([profile])]
 
 

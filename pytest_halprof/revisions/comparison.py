@@ -32,7 +32,7 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
     commit = commit_of(checkout, ref)
     name = f"{ref} ({commit[:12]})"
     if is_clean_at(checkout, commit):
-        same = f"The working tree is {name}, so the same code is on both sides."
+        same = f"The working tree is {name}, so it is compared with itself."
         print(f"halprof: warning: {printable(same)}", file=sys.stderr)
     with scratch_folder() as scratch:
         tree = scratch / "ref" / (checkout.name or "root")
@@ -137,7 +137,7 @@ class Comparison:
         return Policy(frozenset(reply.fail_on), muted=muted, copies_only=reply.copies_only)
 
     def _uncompared(self) -> list[_Key]:
-        """Also those of which the ref made a single call, and the working tree makes many."""
+        """The tests for which the ref gave nothing to compare with, or no times."""
         of_counts = {count.check for count in COUNTS}
         return [
             key

@@ -1,4 +1,4 @@
-"""Makes one side of `halprof against` import its own code, however the project is installed."""
+"""Makes one revision of `halprof against` import its own code, however the project is installed."""
 
 import os
 import sys
@@ -22,9 +22,7 @@ class OwnCode:
         here = checkout / Path.cwd().resolve().relative_to(tree)
         roots = [folder for folder in (here, *here.parents) if folder.is_relative_to(checkout)]
         # A wheel, or an editable install of another checkout, does not say where it came from.
-        folders = [
-            revision / root.relative_to(checkout) for root in roots for revision in (checkout, tree)
-        ]
+        folders = [top / root.relative_to(checkout) for root in roots for top in (checkout, tree)]
         laid_out = {name for folder in folders for name in _packages_in(folder)}
         self._projects = (installed_packages(roots, within=checkout) | laid_out) - {_OURS}
 
@@ -63,7 +61,7 @@ class OwnCode:
         if own := self._own_spec(name, path, spec.origin, folders):
             return own
         raise ModuleNotFoundError(
-            f"{name} would be imported from {spec.origin}, which is not this side's code, and "
+            f"{name} would be imported from {spec.origin}, which is not this revision's code, and "
             f"{self._tree} has no such module. If it is built or generated, build it in place.",
             name=name,
         )
@@ -90,11 +88,8 @@ class OwnCode:
                     folder = found.parents[file.count("/")]
                     inner = folder.relative_to(self._tree).parts
                     is_product = bool({"build", "dist"} & set(inner))
-                    if (
-                        is_source(folder, self._tree)
-                        and not is_product
-                        and not (folder / "__init__.py").exists()
-                    ):
+                    is_package = (folder / "__init__.py").exists()
+                    if is_source(folder, self._tree) and not (is_product or is_package):
                         return [str(folder)]
         return []
 
@@ -110,22 +105,12 @@ class OwnCode:
 
     def _moved(self, place: str) -> str:
         path = Path(os.path.realpath(place))
-        if (
-            self._tree == self._checkout
-            or not is_source(path, self._checkout)
-            or path.is_relative_to(self._tree)
-        ):
+        if path.is_relative_to(self._tree) or not is_source(path, self._checkout):
             return place
         return str(self._tree / path.relative_to(self._checkout))
 
 
 def _packages_in(project: Path) -> set[str]:
-    packages = (
-        file.parent.name
-        for layout in ("*", "src/*")
-        for file in project.glob(f"{layout}/__init__.py")
-    )
-    return {*packages, *(file.stem for file in project.glob("src/*.py"))} - {
-        *sys.stdlib_module_names,
-        "src",
-    }
+    packages = (*project.glob("*/__init__.py"), *project.glob("src/*/__init__.py"))
+    names = {file.parent.name for file in packages} | {f.stem for f in project.glob("src/*.py")}
+    return names - {*sys.stdlib_module_names, "src"}

@@ -1,4 +1,4 @@
-"""One side of `halprof against`: pytest, on that side's code and with no baseline."""
+"""The child process of `halprof against`: pytest, on one revision's code, with no baseline."""
 
 import sys
 from collections.abc import Generator
@@ -50,7 +50,7 @@ class RevisionPlugin:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         config, tests = session.config, self._request.tests
         if tests is not None and not config.getoption("pyargs"):
-            # The arguments may name a test or a file that this side lacks.
+            # The arguments may name a test or a file that this revision lacks.
             files = (project_root(config) / split_test_id(test)[0] for test in tests)
             config.args = [str(file) for file in dict.fromkeys(files) if file.exists()]
 
@@ -82,7 +82,7 @@ class RevisionPlugin:
             github=False,
             policy=replace(
                 policy,
-                # `empty` is for the comparison to judge: a side may be given only skipped tests.
+                # `empty` is for the comparison to judge: a revision may get only skipped tests.
                 fail_on=policy.fail_on & (set(OWN) - {"empty"}),
                 least_seconds=0 if policy.copies_only else _LEAST_SECONDS,
             ),

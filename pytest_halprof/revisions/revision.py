@@ -1,4 +1,4 @@
-"""Starts pytest on one side of `halprof against`. `pytest_process` is the other end."""
+"""Starts pytest on one revision of `halprof against`. `pytest_process` is the other end."""
 
 import os
 import subprocess
@@ -31,7 +31,7 @@ class Request(msgspec.Struct):
 
 
 class Reply(msgspec.Struct):
-    """What the side's own settings were, and which modules were not its own."""
+    """What the revision's own settings were, and which modules were not its own."""
 
     root: str
     fail_on: list[str]
@@ -42,7 +42,7 @@ class Reply(msgspec.Struct):
     foreign: list[str] = []
 
 
-REPLY, RESULTS = "answer.json", "results.json"
+REPLY, RESULTS = "reply.json", "results.json"
 
 
 class Run(NamedTuple):
@@ -68,7 +68,7 @@ class Revision:
     remedy: str = ""
 
     def moved(self, text: str) -> str:
-        """An argument or a path, with the checkout's place replaced by this side's."""
+        """An argument or a path, with the checkout's place replaced by this revision's."""
         flag, equals, value = text.partition("=") if text.startswith("-") else ("", "", text)
         path = Path(os.path.realpath(value))
         if not is_source(path, self.checkout):

@@ -21,7 +21,7 @@ _FEWEST_COPIED_BYTES = 2**18
 
 
 class Reading(NamedTuple):
-    """In nanoseconds, and in the order of `Reference`. The loops' times are per `_PER_STEPS`."""
+    """In nanoseconds, and in the order of `Calibration`. A loop's time is per `_PER_STEPS`."""
 
     host: float
     kernel: float = 0
@@ -50,7 +50,7 @@ class Calibrator:
     def prepare(
         self, create_work: Callable[[], Sequence[CalibrationWork]], call: RoundWork
     ) -> None:
-        """Make each loop last about as long as the call's own work on that side."""
+        """Make each loop last about as long as the call's own work on the host or device."""
 
         def calibrate() -> None:
             with warnings.catch_warnings(action="ignore"):  # A compiler's, about our kernel.

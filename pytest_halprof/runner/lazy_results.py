@@ -1,4 +1,4 @@
-"""Tells a result whose work has not been done yet."""
+"""Recognizes a result whose work has not been done yet."""
 
 import inspect
 import sys
@@ -13,7 +13,7 @@ _LAZY_PACKAGES = ("itertools", "dask")
 
 
 def warning_if_lazy(result: Any) -> str | None:
-    """Also for a member of a tuple, list or dict. Consumes nothing."""
+    """Looks at the result and, in a tuple, list or dict, its members. Consumes nothing."""
     values = result, *islice(_members(result), _MOST_MEMBERS)
     for name in (type(value).__name__ for value in values if _is_lazy(value)):
         return (

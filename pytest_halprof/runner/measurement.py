@@ -121,7 +121,7 @@ class Measurement:
         self._calibrate()
 
     def _pass_clock(self) -> int:
-        """A time that the test has set goes to its own code alone."""
+        """The clock for a pass's length. Calibration does not use up a time that a test set."""
         return self._clock() - (0 if self._plan.is_open_ended else self._calibrator.spent_ns)
 
     def _warm_up(self) -> None:

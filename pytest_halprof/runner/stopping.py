@@ -13,7 +13,7 @@ from pytest_halprof.model.results import Profile, Slot, has_resolvable_doubt, sl
 RECORD_FOR_S = 4.0
 GLANCE_FOR_S = 2.0
 RESOLVE_FOR_S = 15.0
-# A burst that the reference does not feel can last some seconds, and must not fail a test.
+# A burst that the calibration does not feel can last some seconds, and must not fail a test.
 CONFIRM_FOR_S = 6.0
 # After a run has spent this on doubts that remained, the machine is not going to change.
 PATIENCE_S = 60.0
@@ -24,7 +24,7 @@ _SAME_SLOWDOWN = 0.1
 
 
 class Stopping:
-    """One for each run, or for each of its workers."""
+    """Decides whether to measure another pass. There is one for each process of a run."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
@@ -72,7 +72,7 @@ class Stopping:
         return max(seconds for applies, seconds in reasons if applies)
 
     def _to_resolve(self, profile: Profile) -> float:
-        """Nothing, once a slot has regressed: the test's outcome and its cause are known."""
+        """The seconds due to settle doubts: none once a slot is blamed for a regression."""
         policy = self._policy
         if not policy.fail_on & {*TIME_CHECK.values(), "inconclusive", "stale"}:
             return 0
@@ -89,7 +89,7 @@ class Stopping:
 
 
 def _is_suspect(slot: Slot) -> bool:
-    """Not a slowdown that page faults or sampling explain, or that is just the reference's own."""
+    """Whether it may be a real slowdown, which faults, sampling or the machine do not explain."""
     if slot.doubt == "slower_machine" and slot.time_ratio and slot.reference_ratio:
         return abs(log(slot.time_ratio / slot.reference_ratio)) > _SAME_SLOWDOWN
     if slot.doubt == "few_samples":

@@ -24,7 +24,7 @@ def to_json(value: object) -> bytes:
 def _layout(value: object, indent: str) -> str:
     inner = indent + "  "
     if isinstance(value, dict) and (not indent or any(map(_holds_records, value.values()))):
-        keys = sorted(value, key=lambda key: key not in ("id", "label") or "id" not in value)
+        keys = sorted(value, key=lambda key: key != "id")  # A test starts with its name.
         lines = [f"{inner}{json.dumps(key)}: {_layout(value[key], inner)}" for key in keys]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if _holds_records(value):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pytest_halprof.errors import FileError
 from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
-from pytest_halprof.storage.json_input import FileKind, convert, read_json
+from pytest_halprof.storage.json_input import FileKind
 
 RESULTS = FileKind(
     noun="results file",
@@ -28,10 +28,10 @@ class IsABaseline(FileError):
 
 
 def read_results(path: Path) -> Results:
-    document = read_json(path, RESULTS)
+    document = RESULTS.read_json(path)
     if "baselines" in document:
         raise IsABaseline(f"{path} is a baseline, not a results file. {RESULTS.remedy}")
-    results = convert(document, Results, path, RESULTS)
+    results = RESULTS.convert(document, Results, path)
     return replace(results, tests=tuple(map(_with_warning_codes, results.tests)))
 
 

@@ -16,7 +16,7 @@ from pytest_halprof.model.baseline import (
     Entry,
     oldest_format_for,
 )
-from pytest_halprof.storage.json_input import FileKind, convert, read_json, read_start
+from pytest_halprof.storage.json_input import FileKind, read_start
 from pytest_halprof.storage.json_output import PARTIAL_FILES, to_json, unwritable, write_files
 from pytest_halprof.units import format_size
 
@@ -37,7 +37,7 @@ Editor = Callable[[str, Sequence[Entry]], Iterable[Entry]]
 
 
 def read_baseline(path: Path) -> tuple[Entry, ...]:
-    return convert(read_json(path, BASELINE), BaselineFile, path, BASELINE).baselines
+    return BASELINE.convert(BASELINE.read_json(path), BaselineFile, path).baselines
 
 
 def _is_baseline(path: Path) -> bool:

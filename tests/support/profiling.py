@@ -5,6 +5,8 @@ from pathlib import Path
 
 from pytest_halprof.checks.budget_keywords import parse_budget
 from pytest_halprof.checks.budgets import check_budgets
+from pytest_halprof.checks.evaluate import Subject, evaluate
+from pytest_halprof.checks.policy import Policy
 from pytest_halprof.runner.measurement import Measurement
 from pytest_halprof.runner.plan import Plan
 from pytest_halprof.runner.workload import Workload
@@ -60,7 +62,7 @@ def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **o
     workload = Workload(function, args, setup=setup)
     options = {"calibrates": not scripted} | options
     with Measurement(workload, Plan(rounds, warmup), NOWHERE, clock=clock, **options) as running:
-        return running.sample()
+        return evaluate(Subject(""), running.sample(), (), Policy(muted=("no-device",)))
 
 
 def budget(profile, **keywords):

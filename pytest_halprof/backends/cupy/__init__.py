@@ -1,4 +1,4 @@
-"""The CuPy back end. Its tap must be set before CuPy's core is imported."""
+"""The CuPy back end. Its hooks must be set before CuPy's core is imported."""
 
 from pytest_halprof.backend_api import BackendSpec
 from pytest_halprof.backends.cupy import hooks

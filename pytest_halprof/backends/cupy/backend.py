@@ -34,7 +34,7 @@ _LIBRARY_LAUNCHES = (
 class _ThreadState(threading.local):
     is_measuring = False
     lookups = 0
-    """Of the stream, as of this thread's last drain."""
+    """How often it had asked CuPy for the current stream at its last `synchronize`."""
 
 
 class CuPyBackend(ExtendedBackend):
@@ -49,7 +49,7 @@ class CuPyBackend(ExtendedBackend):
     def attach(self) -> None:
         self._hooks.lock = self._recorder.lock
         self._hooks.take_devices_used()
-        # Earlier work is billed to nobody, and an earlier error is not this test's.
+        # Earlier work is in no slot, and an earlier error is not this test's.
         with suppress(self._runtime.CUDARuntimeError):
             self._wait_for(self._hooks.devices_ever_used)
 

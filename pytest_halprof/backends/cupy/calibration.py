@@ -1,4 +1,4 @@
-"""Runs the reference work on a CUDA device, in memory outside the user's pool."""
+"""Runs the calibration on a CUDA device, in memory outside the user's pool."""
 
 from collections.abc import Callable
 from functools import cache

@@ -1,7 +1,7 @@
 """The one place through which CuPy reaches CUDA.
 
-CuPy's modules copy C function pointers out of `cupy_backends` when they are imported, so the tap
-is set just before that and stays for the life of the process. Between measurements it only keeps
+CuPy's modules copy C function pointers out of `cupy_backends` when they are imported, so the hooks
+are set just before that and stay for the life of the process. Between measurements they only keep
 track of kernel names and graph captures.
 """
 
@@ -144,7 +144,7 @@ class Hooks:
         self.helper.set_handler("streamBeginCapture", self._count_capture)
 
     def _count_capture(self, stream: int, change: int) -> None:
-        # In a turn, so that no capture begins while another thread waits for the device.
+        # Under the lock, so that no capture begins while another thread waits for the device.
         with self.lock:
             self.captures += Counter({stream: change})
 

@@ -1,8 +1,8 @@
-"""Runs a profiled twin of each Halide pipeline in synced rounds, and the plain one in others."""
+"""Runs a profiled build of each Halide pipeline in synced rounds, and the plain one in others."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from functools import partial, wraps
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import halide as hl
 
@@ -26,6 +26,9 @@ from pytest_halprof.backends.halide.report_observer import ReportObserver
 from pytest_halprof.backends.halide.runtime import open_runtime
 from pytest_halprof.backends.halide.trials import Trial, Trials
 
+if TYPE_CHECKING:  # It needs the compiled helper.
+    from pytest_halprof.backends.halide.hooked_observer import HookedObserver
+
 __tracebackhide__ = True
 
 _UNPROFILED_CALLABLE = (
@@ -42,22 +45,6 @@ _COMPILING = "A Halide pipeline was compiled during a measured call. That is in 
 
 # Global, so that a hook which someone has kept does nothing now and works in the next measurement.
 _backend: "HalideBackend | None" = None
-
-
-class Observer(Protocol):
-    """Call these in a turn: two profiled pipelines at once would abort the process."""
-
-    def observe(
-        self, call: Callable[[], Any], target: Any, outputs: Sequence[str]
-    ) -> tuple[Any, bool]:
-        """Returns the result, and whether a profiled pipeline ran. `outputs` name the result."""
-
-    def silence(self, call: Callable[[], Any]) -> Any:
-        """Only keep the report from being printed."""
-
-    def pause(self) -> None: ...
-
-    def close(self) -> None: ...
 
 
 def _hook(role: str, real: Real) -> Real:
@@ -78,13 +65,14 @@ class HalideBackend(Backend):
         runtime = open_runtime()
         self._runtime = None if isinstance(runtime, str) else runtime
         self._gpus = Gpus(self._runtime)
-        self._observer: Observer
+        # Used under the lock: two profiled pipelines at once would abort the process.
+        self._observer: ReportObserver | HookedObserver
         if isinstance(runtime, str):
             self._observer = ReportObserver(recorder, self._gpus, runtime)
         else:
-            from pytest_halprof.backends.halide.hooked_observer import HookedObserver
+            from pytest_halprof.backends.halide import hooked_observer
 
-            self._observer = HookedObserver(recorder, self._gpus, runtime)
+            self._observer = hooked_observer.HookedObserver(recorder, self._gpus, runtime)
         self._builds = Builds(self._runtime)
         self._trials = Trials()
         self._patches = [

@@ -1,4 +1,4 @@
-"""Runs the reference work as a Halide pipeline, on the device that the user's runs on."""
+"""Runs the calibration as a Halide pipeline, on the device that the user's runs on."""
 
 from functools import cache
 from typing import Any
@@ -45,15 +45,15 @@ def _ones(length: int) -> Any:
 
 @cache
 def _compiled(api: Api) -> tuple[Any, Any, Any]:
-    """`reference_kernel.BODY`. Baselines hold its times, so it must stay as it is."""
+    """The calibration kernel in Halide. Baselines hold its times, so it must stay as it is."""
     source = hl.ImageParam(hl.Float(32), 1, "halprof_source")
     steps = hl.Param(hl.Int(32), "halprof_steps")
     i, thread, k = hl.Var("i"), hl.Var("thread"), hl.RDom([(0, steps)], "halprof_k").x
     left = hl.clamp(i - (k & 255), 0, _ITEMS - 1)
     right = hl.clamp(i + 3 * (k & 255), 0, _ITEMS - 1)
     far = hl.clamp((left & 4095) * (right & 4095), 0, _ITEMS - 1)
-    reference = hl.Func("halprof_calibration")
-    reference[i] = hl.sum(source[left] * source[right] + source[far], "halprof_sum")
-    pipeline = hl.Pipeline(reference.gpu_tile(i, thread, GROUP))
+    work = hl.Func("halprof_calibration")
+    work[i] = hl.sum(source[left] * source[right] + source[far], "halprof_sum")
+    pipeline = hl.Pipeline(work.gpu_tile(i, thread, GROUP))
     pipeline.compile_jit(api.target)
     return pipeline, steps, source

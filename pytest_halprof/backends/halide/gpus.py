@@ -20,7 +20,7 @@ class Gpus:
         self._markers: list[Any] = []
 
     def device(self, api: Api | None) -> Device:
-        """None is the device of a Callable that only its report tells of."""
+        """`api` is None for a Callable, whose report does not name its device."""
         if api not in self._devices:
             name, versions = UNKNOWN_DEVICE, [f"halide {version() or 'of an unknown version'}"]
             if api is not None:
@@ -45,7 +45,7 @@ class Gpus:
 
 
 def device_buffer(*args: Any, **kwargs: Any) -> Any:
-    """A small one, through which its whole device can be waited for. Takes a target."""
+    """A small buffer, through which its whole device can be waited for. Takes a target."""
     buffer = hl.Buffer(hl.UInt(8), [4], "halprof_marker")
     buffer.device_malloc(*args, **kwargs)
     return buffer

@@ -36,6 +36,7 @@ class HookedObserver:
     def observe(
         self, call: Callable[[], Any], target: Any, outputs: Sequence[str]
     ) -> tuple[Any, bool]:
+        """Returns the result, and whether a profiled pipeline ran. `outputs` name the result."""
         interfaces = self._runtime.interfaces()
         if not self._connect():
             return call(), False
@@ -51,6 +52,7 @@ class HookedObserver:
         return result, bool(encoded_names)
 
     def silence(self, call: Callable[[], Any]) -> Any:
+        """Only keeps Halide's report from being printed."""
         if not self._connect():
             return call()
         _event_log.begin(())

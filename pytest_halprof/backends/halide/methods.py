@@ -22,6 +22,6 @@ copy_to_device: Real = hl.Buffer.copy_to_device
 
 
 def function_of(cls: type, name: str) -> Real:
-    """Without pybind11's wrapper, as it stands in a bound method."""
+    """The function without pybind11's wrapper, as a bound method holds it."""
     method: Real = getattr(cls, name)
     return getattr(method, "__func__", method)

@@ -32,7 +32,7 @@ def is_anonymous(name: str) -> bool:
 
 
 class Names:
-    """Those that are alike but for their numbers are told apart by the order of their creation."""
+    """One pipeline's names. Those that differ only in their numbers are ranked by age."""
 
     def __init__(self, pipeline: str, rows: Iterable[str]) -> None:
         raw = {split_row(row).name for row in rows if row not in BOOKKEEPING}

@@ -39,7 +39,7 @@ _SUFFIXES = {f"buffer copies {d.replace('_', ' ')}": suffix for d, suffix in COP
 _REFUSALS = {
     "old row": (
         "it is from Halide 16 or older, which does not sync the device, and so misplaces GPU time: "
-        "it bills the next copy or CPU Func. Build with Halide 17 or later."
+        "it gives it to the next copy or CPU Func. Build with Halide 17 or later."
     ),
     "table": (
         "it is the table of a Halide after 21, which cuts names short. Run the program with "

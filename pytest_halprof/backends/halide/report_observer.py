@@ -66,8 +66,7 @@ class ReportObserver:
     def pause(self) -> None:
         pass
 
-    def close(self) -> None:
-        pass
+    close = pause
 
     def _report(self, report: Report, target: Any) -> None:
         self._recorder.warn(
@@ -121,7 +120,7 @@ def _json_going_to(path: Path) -> Iterator[None]:
 
 
 def _prime() -> None:
-    """A first sample is billed all the time since the last, so let it fall in our pipeline."""
+    """A first sample gets all the time since the last, so let it fall in our pipeline."""
     run, steps_per_second = _primer()
     for _ in range(_MOST_PRIMINGS):  # On a busy machine, the sampling thread may be late.
         with redirect_stdout(io.StringIO()) as report:

@@ -35,7 +35,7 @@ class _String(ctypes.Structure):
 
 @cache
 def version() -> str | None:
-    """Of the wheel that `halide` was imported from, if it was."""
+    """The version of the wheel that `halide` was imported from, if it was."""
     for distribution in metadata.distributions(name="halide"):
         if Path(str(distribution.locate_file("halide/__init__.py"))) == Path(hl.__file__):
             return distribution.version
@@ -44,7 +44,7 @@ def version() -> str | None:
 
 @cache
 def open_runtime() -> "Runtime | str":
-    """Or why this Halide cannot be hooked."""
+    """The hooked runtime, or the reason why this Halide cannot be hooked."""
     if (release := version()) not in KNOWN_VERSIONS:
         known = " and ".join(KNOWN_VERSIONS)
         return f"this is Halide {release or 'from outside a wheel'}, and we know {known}"

@@ -37,7 +37,7 @@ def unpack(log: bytes) -> list[Event]:
 def spans(
     events: Sequence[Event], rows: Sequence[str], parts: Sequence[Part | None]
 ) -> list[Span | Event]:
-    """With the copies between them. Waits for an idle device and the printing are left out.
+    """The spans and copies, in order. Waits for an idle device and the printing are left out.
 
     Halide syncs after each launch, so the time from the previous event to the end of that sync is
     the Func's, unless samples find a CPU Func there too.

@@ -142,7 +142,7 @@ class OpenCLBackend(ExtendedBackend):
                 if name == LAUNCH and queues.is_simple() and not recorder.wants_each_event:
                     self._remember(user_queue, given["kernel"], real, queue.handle.finish)
                 return result
-        # This may block until another thread opens a gate, so it must not hold the turn.
+        # This may block until another thread sets a UserEvent, so it must not hold the lock.
         result = real(*args, **kwargs)
         if self._synced or name in MAPPINGS:
             with recorder.lock:

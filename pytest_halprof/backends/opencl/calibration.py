@@ -1,4 +1,4 @@
-"""Runs the reference work in the user's context, on a queue of its own."""
+"""Runs the calibration in the user's context, on a queue of its own."""
 
 from collections.abc import Callable
 from typing import Any

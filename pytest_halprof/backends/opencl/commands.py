@@ -8,11 +8,7 @@ import numpy
 import pyopencl as cl
 
 from pytest_halprof.backend_api import Copy, Direction, MemoryRange, buffer_range
-from pytest_halprof.backends.opencl.memory import (
-    is_svm_allocation,
-    memory_range,
-    svm_range,
-)
+from pytest_halprof.backends.opencl.memory import is_svm_allocation, memory_range, svm_range
 
 Arguments = Mapping[str, Any]
 

@@ -94,12 +94,8 @@ class _OpenMap:
         device: Device,
         write_back: Copy | None,
     ) -> None:
-        self._recorder, self.queue, self._device, self._write_back = (
-            recorder,
-            queue,
-            device,
-            write_back,
-        )
+        self._recorder, self.queue, self._device = recorder, queue, device
+        self._write_back = write_back
 
     def close(self) -> Copy | None:
         write_back, self._write_back = self._write_back, None

@@ -56,7 +56,7 @@ class _FunctionHook:
 
 
 def _launch_hook(observer: Observer, real: Real) -> _FunctionHook:
-    """Each frame on the way to the clock is billed to the user, so the relauncher comes first."""
+    """The relauncher comes first, since each frame before the clock counts as the user's time."""
 
     class LaunchHook(_FunctionHook):
         __slots__ = ("__weakref__",)
@@ -106,7 +106,7 @@ class Hooks:
             self._methods[role] = place, real, _method_hook(role, real)
 
     def apply(self, everything: bool = True) -> None:
-        """Or only the hook that announces a new UserEvent, which costs other calls nothing."""
+        """Sets all hooks, or only the one for a new UserEvent, which costs other calls nothing."""
         global _observer
         _observer = self._observer
         for constructor in self._constructors:

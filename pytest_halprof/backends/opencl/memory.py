@@ -24,13 +24,8 @@ def memory_of(value: Any) -> MemoryRange | None:
             return svm_range(value, value.size or 0)
         if issubclass(type(value), getattr(arrays, "Array", ())):
             base = memory_of(value.base_data)
-            return base and strided_range(
-                base.space,
-                base.start + value.offset,
-                value.shape,
-                value.strides,
-                value.dtype.itemsize,
-            )
+            layout = value.shape, value.strides, value.dtype.itemsize
+            return base and strided_range(base.space, base.start + value.offset, *layout)
     except (cl.Error, AttributeError):
         pass
     return None

@@ -23,10 +23,10 @@ class Queue(NamedTuple):
 
 
 class Queues:
-    """A gate is a UserEvent that some command waits for.
+    """The queues are held while any command waits for a UserEvent that is not set yet.
 
-    While one is closed we wait for nothing on any queue. Only the host can open it, and a driver
-    is free to hold up other queues behind the command that is stuck.
+    Then we wait for nothing on any queue. Only the host can set it, and a driver is free to hold
+    up other queues behind the command that is stuck.
     """
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Queues:
 
     @property
     def predictable(self) -> bool:
-        """Whether a call can go unwatched, and `drain` still be complete and safe after it."""
+        """Whether a call can go unwatched, and `synchronize` still be safe and complete."""
         return self._rounds > 1 and not self.needs_watching
 
     def admit(self, queue: cl.CommandQueue, wait_for: Iterable[Any] | None) -> Queue:
@@ -51,13 +51,13 @@ class Queues:
         return self._queues.get(queue.int_ptr) or self._adopt(queue)
 
     def is_simple(self) -> bool:
-        """Whether waiting for the one queue is all that `drain` would do."""
+        """Whether waiting for the one queue is all that `synchronize` would do."""
         return len(self._queues) == 1 and not self._user_events
 
     def held(self) -> bool:
         if self._user_events:
             self._user_events = [
-                g for g in self._user_events if g.command_execution_status > _COMPLETE
+                e for e in self._user_events if e.command_execution_status > _COMPLETE
             ]
         return bool(self._user_events)
 
@@ -75,7 +75,7 @@ class Queues:
         self._deferred = [d for d in self._deferred if d[0].command_execution_status > _RUNNING]
 
     def settle(self, clock: Clock, start: int) -> None:
-        """After the last gate has opened, bill each command the time until it is done."""
+        """Once the last UserEvent is set, gives each command the time until it is done."""
         deferred, self._deferred = self._deferred, []
         for event, pending in deferred:
             with suppress(cl.Error):  # An aborted command is for the user's own wait to report.
@@ -124,7 +124,7 @@ class Queues:
         return queue
 
     def _finish_earlier_work(self, queue: cl.CommandQueue) -> None:
-        """Work from before the measurement is billed to nobody, and may be behind a gate."""
+        """Work from before the measurement is in no slot, and may wait for a UserEvent."""
         marker = cl._cl._enqueue_marker(queue)
         queue.flush()
         deadline = time.monotonic() + _PATIENCE_S

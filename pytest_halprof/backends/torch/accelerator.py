@@ -56,14 +56,14 @@ class Accelerator:
         return False
 
     def is_capturing(self) -> bool:
-        """On any stream that `joins_graph` has met."""
+        """Whether any stream that `joins_graph` has met is still being captured."""
         for stream in list(self._captures):
             if not _is_capturing(stream):
                 self._captures.discard(stream)
         return bool(self._captures)
 
     def _started(self) -> list[Any]:
-        """While no op has shown which are used, as with Triton. Waiting must not start one."""
+        """The devices that have a context, for when no op has shown which are used."""
         kind = self.kind
         if kind is None or not getattr(torch.get_device_module(kind), "is_initialized", bool)():
             return []

@@ -50,7 +50,7 @@ class TorchBackend(ExtendedBackend):
         self._stages = Stages(recorder, self._use_devices_of)
         self._tracking = ExitStack()
         self._thread: int | None = None
-        """The measuring one, during a tracked call."""
+        """The measuring thread, during a tracked call."""
 
     def attach(self) -> None:
         hide_from_compiler(self._recorder.tracker_codes)
@@ -99,7 +99,7 @@ class TorchBackend(ExtendedBackend):
         return [TorchCalibration(device, self._recorder.is_capturing) for device in used]
 
     def _see_ops(self) -> None:
-        """Without an accelerator there is nothing to learn from them, so they are not slowed."""
+        """Enters the dispatch mode. Not without an accelerator, where it would only slow ops."""
         self._kind = self._accelerator.kind
         if self._is_unseen():
             self._tracking.enter_context(MODE.active())
@@ -110,7 +110,7 @@ class TorchBackend(ExtendedBackend):
 
     @contextmanager
     def _new_accelerator(self, variables: Variables) -> Iterator[None]:
-        """One that is a package of its own may be imported during the call."""
+        """An accelerator that is a package of its own may be imported during the call."""
         yield
         if get_ident() == self._thread:
             self._see_ops()
@@ -150,7 +150,7 @@ class TorchBackend(ExtendedBackend):
             start = recorder.start_when_idle(wait) - recorder.attributed()
             result = real(*args, **kwargs)
             wait()
-            # A custom op may use another back end, which has billed its part.
+            # A custom op may use another back end, which has reported its part.
             elapsed = max(recorder.clock() - recorder.attributed() - start, 0)
         device, *_ = map(accelerator.use, devices)
         copies = list(op.transfers(args, kwargs, result)) if op.transfers else []
@@ -171,12 +171,8 @@ class TorchBackend(ExtendedBackend):
         devices = [tensor.device for tensor in tensors if not tensor.is_cpu]
         if isinstance(wanted, torch.device) and wanted.type == self._kind:
             index = wanted.index
-            devices.append(
-                torch.device(
-                    wanted.type,
-                    torch.accelerator.current_device_index() if index is None else index,
-                )
-            )
+            index = torch.accelerator.current_device_index() if index is None else index
+            devices.append(torch.device(wanted.type, index))
         return [device for device in dict.fromkeys(devices) if device.type == self._kind]
 
     def _use_devices_of(self, tensors: list[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Bills each node of a backward pass to the modules whose forward made it."""
+"""Attributes each node of a backward pass to the modules whose forward made it."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +21,7 @@ class Call:
 
 
 Calls = tuple[Call, ...]
-"""Those that are open, outermost first."""
+"""The module calls that are running, outermost first."""
 
 
 class ForwardCalls:
@@ -87,7 +87,7 @@ class BackwardPass:
 
 
 def _nodes(roots: Iterable[Any]) -> set[Any]:
-    """Without those that only add to a `.grad`: each runs right after the node that feeds it."""
+    """The graph's nodes, less those that add to a `.grad`: they run right after their input."""
     pending = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
     found = set()
     while pending:

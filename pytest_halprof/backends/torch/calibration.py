@@ -1,4 +1,4 @@
-"""Runs the reference work on an accelerator. Its kernel is a sum, since we cannot bring our own."""
+"""Runs the calibration on an accelerator. Its kernel is a sum, since we cannot bring our own."""
 
 from collections.abc import Callable
 from typing import Any

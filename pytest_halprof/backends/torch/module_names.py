@@ -29,7 +29,7 @@ class ModuleNames:
         return id(module) in self._names and self._names[id(module)][0]() is module
 
     def _model_of(self, module: Any) -> Any:
-        """The largest around it that the user's code has at hand, as in `model.encoder(x)`."""
+        """The largest model in the user's variables that contains it, as in `model.encoder`."""
         models = [model for model in self._modules_in_scope() if self._contains(model, module)]
         return max(models, key=lambda model: len(self._members[id(model)][1]), default=module)
 

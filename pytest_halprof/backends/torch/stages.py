@@ -114,7 +114,7 @@ class Stages:
             depths[thread] -= is_compiled
 
     def _compiled_id(self, function: Any) -> str:
-        """A function's is the one that it has when it is not compiled."""
+        """A compiled function or module keeps the func id that it has uncompiled."""
         function = inspect.unwrap(function)
         is_module_call = getattr(function, "__name__", "") in ("_call_impl", "_wrapped_call_impl")
         owner = getattr(function, "__self__", None) if is_module_call else function

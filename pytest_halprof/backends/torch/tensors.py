@@ -15,7 +15,7 @@ _CONTAINERS: tuple[tuple[type, Callable[[Any], Iterable[Any]]], ...] = (
 
 
 def tensors_in(values: Iterable[Any]) -> list[Any]:
-    """Also those in lists, which an op does not nest."""
+    """The tensors among an op's arguments, and in its lists, which are never nested."""
     found = []
     for value in values:
         if isinstance(value, torch.Tensor):
@@ -26,7 +26,7 @@ def tensors_in(values: Iterable[Any]) -> list[Any]:
 
 
 def nested_tensors(value: Any, depth: int = 4) -> Iterator[Any]:
-    """In a call's arguments. Runs none of the user's code."""
+    """The tensors in a call's arguments. Runs none of the user's code."""
     if issubclass(type(value), torch.Tensor):
         yield value
     for container, members in _CONTAINERS:

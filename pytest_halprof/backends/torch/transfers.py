@@ -17,7 +17,7 @@ _MASKS = torch.bool, torch.uint8
 
 
 def rule_for(op: Any) -> tuple[Rule | None, bool]:
-    """Also whether the op is nothing but its copies. Else they are hidden within a kernel."""
+    """The op's rule, and whether it only copies. Otherwise its copies hide in a kernel."""
     name = op._schema.name
     if name in _TRANSFERS:
         return _TRANSFERS[name], True

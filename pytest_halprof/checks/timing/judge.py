@@ -45,7 +45,7 @@ class TimeJudge:
         )
 
     def machine_ratio(self) -> float | None:
-        """How long the reference took, against the baseline's, for the call's mix of work."""
+        """How long the calibration took, against the baseline's, for the call's mix of work."""
         wall = self._measured.totals[-1]
         if wall.key not in self.stored or not wall.samples_s:
             return None
@@ -66,7 +66,7 @@ class TimeJudge:
         return judge_times(before, now, self._measured.passes, rule)
 
     def _with_guessed_faults(self, before: Rounds, now: Rounds, whole_call: int) -> Rounds:
-        """Format 1 has only the whole call's. The slot cannot have gained more than that did."""
+        """Format 1 has only the whole call's faults. A slot cannot have gained more than that."""
         gained = max((self._measured.page_faults or 0) - whole_call, 0)
         return changed(before, faults=[max(round(median(now.faults)) - gained, 0)] * len(before))
 
@@ -81,7 +81,7 @@ class TimeJudge:
         return bool(verdicts) and "regressed" not in verdicts
 
     def _is_comparable(self, slot: Slot, stored: StoredTime) -> bool:
-        """Not when a refactoring, or a change accepted elsewhere, gave the slot other work."""
+        """False if a refactoring, or a change accepted elsewhere, gave the slot other work."""
         if slot.kind == "kernel":
             return slot.count == stored.count or self._extra_launches[slot.name] != 0
         if slot.kind not in DIRECTIONS:

@@ -10,12 +10,12 @@ from typing import Literal, Self
 Part = Literal["host", "kernel", "copy", "sync"]
 PARTS: tuple[Part, ...] = ("host", "kernel", "copy", "sync")
 Shares = Mapping[Part, float]
-"""How much of a slot's time is work of each kind that the reference has."""
+"""How much of a slot's time is work of each kind that the calibration has."""
 
 PAGE_FAULT_S = 5e-6
 _NEGLIGIBLE = 0.05
 _FEWEST_ALIKE = 5
-# These are in the logarithm of the reference's time.
+# These are in the logarithm of the calibration's time.
 _BAND_WIDTHS = (0.5, 0.25, 0.12)
 _QUIET_MARGINS = (0.12, 0.03)
 _STATE_WIDTH = 0.12
@@ -54,7 +54,7 @@ class Rounds:
         return levels
 
     def while_steady(self, shares: Shares) -> Self:
-        """Near a change in the machine's speed, the reference may not show what the round met."""
+        """Near a change in the machine's speed, the calibration may not show what the round met."""
         levels = self.levels(shares)
         near = (levels[max(i - _NEAR, 0) : i + _NEAR + 1] for i in range(len(self)))
         steady = [i for i, around in enumerate(near) if max(around) - min(around) <= _STEADY]
@@ -78,7 +78,7 @@ def known_shares(shares: Shares, *runs: Rounds) -> Shares:
 
 
 def like_for_like(before: Rounds, now: Rounds, shares: Shares) -> Iterator[tuple[Rounds, Rounds]]:
-    """All rounds, those in which the machine was most alike on both sides, and the quietest."""
+    """All rounds, those in which the machine was most alike in both runs, and the quietest."""
     yield before, now
     if not shares:
         return
@@ -104,7 +104,7 @@ def _full_bands(before: list[float], now: list[float]) -> Iterator[tuple[float, 
 
 
 def _quiet_bands(before: list[float], now: list[float]) -> Iterator[tuple[float, float]]:
-    """Up to just above the lowest of these sorted levels at which both sides have enough rounds."""
+    """Up to just above the lowest of these sorted levels at which both runs have enough rounds."""
     if min(len(before), len(now)) >= _FEWEST_ALIKE:
         enough = max(before[_FEWEST_ALIKE - 1], now[_FEWEST_ALIKE - 1])
         highs = (enough + margin for margin in _QUIET_MARGINS)
@@ -112,7 +112,7 @@ def _quiet_bands(before: list[float], now: list[float]) -> Iterator[tuple[float,
 
 
 def _fullest_band(before: list[float], now: list[float], width: float) -> float | None:
-    """Where it starts, among these sorted levels. None if none holds enough of both sides."""
+    """Where it starts, among these sorted levels. None if none holds enough of both runs."""
     best, most = None, 0.0
     for level in dict.fromkeys(before[:: max(len(before) // 20, 1)]):
         for start in (level, level - width / 2, level - width):

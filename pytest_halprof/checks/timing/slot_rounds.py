@@ -1,4 +1,4 @@
-"""Reads a slot's rounds from a profile or a baseline, and says what its time is made of."""
+"""Reads a slot's rounds from a measurement or a baseline, and says what its time is made of."""
 
 from collections import Counter
 from math import sqrt
@@ -12,7 +12,7 @@ from pytest_halprof.model.names import DIRECTIONS
 
 # What a few cold caches cost the host.
 _LEAST_FLOOR_S = 20e-6
-# With no reference, or from samples: waking a thread on a shared machine varies about this much.
+# With no calibration, or from samples: waking a thread on a shared machine varies about this much.
 _FIXED_FLOOR_S, _FIXED_FLOOR_PER_SYNC_S = 100e-6, 25e-6
 _ROOM_IF_CROWDED = 3
 
@@ -26,8 +26,8 @@ class SlotRounds:
 
     def of(self, slot: MeasuredSlot) -> Rounds:
         measured = self._measured
-        reference = measured.wall_reference if slot.kind == "wall" else measured.reference
-        series = {part: getattr(reference, f"{part}_s", ()) for part in PARTS}
+        calibration = measured.wall_reference if slot.kind == "wall" else measured.reference
+        series = {part: getattr(calibration, f"{part}_s", ()) for part in PARTS}
         present = {part: values for part, values in series.items() if values}
         return Rounds(slot.samples_s, slot.page_faults, present, slot.sampling_error_s or 0)
 
@@ -41,7 +41,7 @@ class SlotRounds:
         return (_FIXED_FLOOR_S if is_sampled else _LEAST_FLOOR_S) + jitter * sqrt(max(syncs, 1))
 
     def shares(self, slot: MeasuredSlot) -> Shares:
-        """They add up to 1, or to more for a wall time in which work overlaps."""
+        """The parts of its time. They add up to 1, or to more in a wall time with overlap."""
         if not slot.time_s:
             return {}
         seconds = self._wall_parts() if slot.kind == "wall" else _parts(slot)
@@ -83,12 +83,12 @@ class SlotRounds:
 
 def stored_rounds(stored: StoredTime) -> Rounds:
     levels = {part: getattr(stored.reference, part, None) for part in PARTS}
-    reference = {
+    calibration = {
         part: [level.ns * percent / 1e11 for percent in level.percent]
         for part, level in levels.items()
         if level is not None
     }
-    return Rounds(stored.samples_s, stored.faults, reference, stored.sampling_error_ns / 1e9)
+    return Rounds(stored.samples_s, stored.faults, calibration, stored.sampling_error_ns / 1e9)
 
 
 def _stored_levels(rounds: Rounds, part: Part) -> StoredLevels:

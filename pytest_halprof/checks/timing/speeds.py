@@ -19,13 +19,13 @@ class Speeds(NamedTuple):
     least: float
     most: float
     in_full: float
-    """If the slot feels the change just as the reference does."""
+    """If the slot feels the change just as the calibration does."""
 
 
 def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> Speeds:
-    """Work that waits on latency hardly feels a busy neighbour; the reference feels it in full.
+    """Work that waits on latency hardly feels a busy neighbour; the calibration feels it in full.
 
-    Copies are much alike, so a faster reference does lower `most` for them, down to `lowest_most`.
+    Copies are much alike, so a faster calibration lowers `most` for them, down to `lowest_most`.
     """
     ratios = {
         part: median(now.calibration[part]) / median(before.calibration[part]) for part in shares
@@ -43,7 +43,7 @@ def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> S
 
 
 def quiet_host_s(shares: Shares, *runs: Rounds) -> float | None:
-    """The host loop's time in the quietest state that any side has seen."""
+    """The host loop's time in the quietest state that either run has seen."""
     if "host" not in shares:
         return None
     return min(sorted(run.calibration["host"])[int(_QUIETEST_PART * len(run))] for run in runs)
@@ -59,7 +59,7 @@ def is_partly_crowded(rounds: Rounds, shares: Shares) -> bool:
 
 
 def crowding(rounds: Rounds, shares: Shares, quiet_s: float | None) -> float:
-    """The factor by which these rounds can have suffered more than the reference did.
+    """The factor by which these rounds can have suffered more than the calibration did.
 
     The host loop fits in any cache. A neighbour that slows it may also be evicting the user's
     larger code, or may not, and the loop reads the same either way.

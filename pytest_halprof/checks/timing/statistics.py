@@ -18,7 +18,7 @@ from pytest_halprof.checks.timing.speeds import crowding, quiet_host_s, speeds
 from pytest_halprof.model.results import Doubt, Verdict
 
 MISS_RATE = 0.01
-"""Of a bound that can fail a test."""
+"""How often a confidence bound that can fail a test may be wrong."""
 # To pass takes less, or a quick verdict would wait for the slowest round.
 _PASSING_MISS_RATE = 0.2
 # Stored times are quantiles of many more rounds, so they know the median better than it seems.
@@ -92,7 +92,7 @@ class Judgement(NamedTuple):
     verdict: Verdict
     doubt: Doubt | None
     ratio: float | None = None
-    """Of the medians, over the rounds that were compared."""
+    """This run's median over the baseline's, in the rounds that were compared."""
     reference_ratio: float | None = None
 
 
@@ -109,7 +109,7 @@ def judge_times(before: Rounds, now: Rounds, passes: Sequence[int], rule: Rule) 
 
 
 def _sharpest_comparison(before: Rounds, now: Rounds, rule: Rule) -> "_Comparison":
-    """It is chosen by the width of its interval, and never by where that lies."""
+    """The comparison with the narrowest interval. Where that lies plays no part."""
     shares = known_shares(rule.shares, before, now)
     usable = before.with_fewest_faults(), now.while_steady(shares).with_fewest_faults()
     quiet_s = quiet_host_s(shares, before, now)

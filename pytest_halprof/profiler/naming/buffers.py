@@ -88,7 +88,7 @@ def checked(array: object, name: str) -> tuple[str, MemoryRange | None]:
 def name_buffer(
     copy: Copy, frames: Iterator[FrameType], explicit: ExplicitNames, finders: MemoryFinders
 ) -> tuple[str, MemoryRange | None]:
-    """Also returns its source, as it was before any staging.
+    """The copy's name, and its source as it was before any staging.
 
     `frames` are the user's, innermost first. The first finder is the host's.
     """
@@ -125,7 +125,7 @@ def values_in(frames: Iterator[FrameType]) -> Iterator[object]:
 
 
 def _variables(scope: list[FrameType]) -> dict[str, object]:
-    """In the order of their definition, and then the globals that the code mentions."""
+    """The locals in the order of their definition, then the globals that the code mentions."""
     variables: dict[str, object] = {}
     for frame in scope:
         own = read_locals(frame)
@@ -139,7 +139,7 @@ def _variables(scope: list[FrameType]) -> dict[str, object]:
 def _source_by_call(
     copy: Copy, expression: Expression, variables: dict[str, object], finders: MemoryFinders
 ) -> tuple[str | None, MemoryRange | None]:
-    """The first operand on the source's side whose size fits. A list has a name but no region."""
+    """The first operand on the source's side whose size fits. A list has a name but no range."""
     is_upload = copy.direction == "to_device"
     for node in expression.arguments + (expression.indices if is_upload else ()):
         if operand := look_up(node, variables, partial(_locate, finders=finders)):

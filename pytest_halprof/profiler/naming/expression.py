@@ -36,7 +36,7 @@ class Operand(NamedTuple):
 
 class Expression(NamedTuple):
     arguments: tuple[ast.expr, ...] = ()
-    """Of a call, with its receiver."""
+    """A call's arguments, with the object whose method it is."""
     indices: tuple[ast.expr, ...] = ()
     target: str | None = None
     """The variable that the copy which it returns is about to be assigned to."""
@@ -67,20 +67,15 @@ def _analyse(code: CodeType, filename: str, offset: int) -> Expression:
     return Expression()
 
 
-def _source_around(code: CodeType, filename: str, offset: int) -> tuple[str, str, str]:
+def _source_around(code: CodeType, filename: str, offset: int) -> list[str]:
     """An instruction's source, with what comes before and after it on its lines."""
     first, last, start, stop = next(islice(code.co_positions(), offset // 2, None))
     if first is None or last is None or start is None or stop is None:
-        return "", "", ""
+        return ["", "", ""]
     lines = [line.encode() for line in linecache.getlines(filename)[first - 1 : last]]
     text = b"".join(lines)
     stop += sum(map(len, lines[:-1]))
-    before, inside, after = text[:start], text[start:stop], text[stop:]
-    return (
-        before.decode(errors="replace"),
-        inside.decode(errors="replace"),
-        after.decode(errors="replace"),
-    )
+    return [part.decode(errors="replace") for part in (text[:start], text[start:stop], text[stop:])]
 
 
 def look_up(

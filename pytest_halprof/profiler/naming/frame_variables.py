@@ -20,7 +20,7 @@ else:
 
     @lru_cache(maxsize=1024)
     def _calls_locals(code: CodeType) -> bool:
-        """As a global. pytest's rewritten asserts reach it as an attribute, and keep nothing."""
+        """Whether it calls `locals` by that name. pytest's rewritten asserts do not."""
         loads = (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
         return not {"locals", "vars"}.isdisjoint(loads)
 

@@ -46,7 +46,7 @@ class Funcs:
         self._user_codes: set[int] = set()
         self.libraries = LibraryUse(measured, user_code)
         self.tracked: dict[int, Func | None] = {}
-        """For code that has been seen: its func, or None if it is billed to its caller."""
+        """For code that has been seen: its func, or None if its time goes to its caller."""
 
     def of(self, frame: FrameType) -> Func | None:
         code = frame.f_code
@@ -64,7 +64,7 @@ class Funcs:
             frame = frame.f_back
 
     def of_library(self, identity: str, frame: FrameType | None) -> Func:
-        """One that a library runs by itself. Its place is the user's first call for it."""
+        """A func that a library runs by itself. Its site is the user's first call for it."""
         if identity not in self._by_id:
             caller = next(self.user_frames(frame), None)
             place = caller and (caller.f_code.co_filename, caller.f_lineno or 0)
@@ -73,7 +73,7 @@ class Funcs:
         return self._by_id[identity]
 
     def is_users(self, frame: FrameType) -> bool:
-        """For another thread's frame too, unlike `of`, which may read its variables."""
+        """Whether a frame runs the user's code. Unlike `of`, it is safe for another thread's."""
         module = str(frame.f_globals.get("__name__", ""))
         return self._user_code.includes(frame.f_code.co_filename, module)
 
@@ -83,7 +83,7 @@ class Funcs:
         )
 
     def demote(self, func: Func) -> None:
-        """Bill a func to its callers from now on."""
+        """From now on this func's time goes to its callers."""
         func.is_hot = True
         for key in [key for key, tracked in self.tracked.items() if tracked is func]:
             self.tracked[key] = None

@@ -5,17 +5,20 @@ import dis
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import chain
 from types import BuiltinFunctionType, CodeType, FrameType
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_halprof.backend_api.patching import make_attempt
 from pytest_halprof.errors import HookError
 from pytest_halprof.model.names import DIRECTIONS, Kind
-from pytest_halprof.profiler.tracing.funcs import Func, Funcs
+from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.thread_stacks import other_stacks
+
+if TYPE_CHECKING:
+    from pytest_halprof.profiler.recorder import Recorder
 
 __tracebackhide__ = True
 
@@ -32,48 +35,17 @@ _UNREACHED = (
 )
 
 
-class Listener(Protocol):
-    def enter(self, func: Func, is_call: bool) -> None:
-        """`is_call` is false when a generator resumes."""
-
-    def leave(self, func: Func) -> None: ...
-
-    def resume(self) -> None:
-        """For any event on one of the `busy_threads`."""
-
-    @property
-    def busy_threads(self) -> Mapping[int, Sequence[CodeType]]: ...
-
-    @property
-    def follows_threads(self) -> bool: ...
-
-    def lose_funcs(self, reason: str) -> None: ...
-
-    def blind_spot(self, text: str) -> None: ...
-
-    def unobserved(self, kinds: tuple[Kind, ...], reason: str, func_ids: Sequence[str]) -> None: ...
-
-
-class Tracker(Protocol):
-    def start(self) -> None: ...
-
-    def stop(self) -> None:
-        """Also after a `start` that failed."""
-
-    def close(self) -> None: ...
-
-
 class ProfileTracker:
     """For Python 3.11. It sees every call, but without its C helper no thread that already runs."""
 
-    def __init__(self, funcs: Funcs, listener: Listener) -> None:
-        self._funcs, self._listener = funcs, listener
+    def __init__(self, funcs: Funcs, recorder: "Recorder") -> None:
+        self._funcs, self._recorder = funcs, recorder
         self._stop: Callable[[], None] | None = None
 
     def start(self) -> None:
         tracked, classify = self._funcs.tracked, self._funcs.of
-        enter, leave = self._listener.enter, self._listener.leave
-        busy_threads, resume = self._listener.busy_threads, self._listener.resume
+        enter, leave = self._recorder.enter, self._recorder.leave
+        busy_threads, resume = self._recorder.busy_threads, self._recorder.resume
         active, is_displaced = True, False
 
         def on_event(frame: FrameType, event: str, argument: object) -> None:
@@ -114,7 +86,7 @@ class ProfileTracker:
                 reach(on_workers_event, None)
             restore()
             if is_displaced or not is_ours or not has_threads:
-                self._listener.lose_funcs(_DISPLACED)
+                self._recorder.lose_funcs(_DISPLACED)
 
         self._stop = stop
         if reach:
@@ -125,22 +97,22 @@ class ProfileTracker:
         (helper.set_profile if helper else sys.setprofile)(on_event)
 
     def stop(self) -> None:
+        """Also after a `start` that failed."""
         stop, self._stop = self._stop, None
         if stop:
             stop()
 
-    def close(self) -> None:
-        pass
+    close = stop
 
     def _report_unreached(self) -> None:
         """A plugin's own thread, as many have, runs no func."""
-        self._listener.blind_spot(_UNREACHED)
+        self._recorder.blind_spot(_UNREACHED)
         frames = [frame for stack in other_stacks().values() for frame in stack]
         packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames}
         if packages.intersection(_POOLS) or any(map(self._funcs.is_users, frames)):
             work: tuple[Kind, ...] = ("kernel", *DIRECTIONS)
-            kinds = work if self._listener.follows_threads else ()
-            self._listener.unobserved(("func", *kinds), _UNREACHED, ())
+            kinds = work if self._recorder.follows_threads else ()
+            self._recorder.unobserved(("func", *kinds), _UNREACHED, ())
 
 
 def _starts_a_profiler(caller: FrameType, builtin: Any) -> bool:
@@ -205,8 +177,8 @@ if sys.version_info >= (3, 12):
     class MonitoringTracker:
         """Sees every thread. Code that is not a func switches itself off the first time it runs."""
 
-        def __init__(self, funcs: Funcs, listener: Listener) -> None:
-            self._funcs, self._listener = funcs, listener
+        def __init__(self, funcs: Funcs, recorder: "Recorder") -> None:
+            self._funcs, self._recorder = funcs, recorder
             self._tool: int | None = None
             self._instrumented: dict[int, CodeType] = {}
             self._with_exits: set[int] = set()
@@ -223,7 +195,7 @@ if sys.version_info >= (3, 12):
 
         def start(self) -> None:
             tool = self._claim_tool() if self._tool is None else self._tool
-            for code in chain.from_iterable(list(self._listener.busy_threads.values())):
+            for code in chain.from_iterable(list(self._recorder.busy_threads.values())):
                 self._instrument(code, _EVENTS.LINE | _EVENTS.CALL)
             # Swapping callbacks, unlike changing events, does not deoptimize the user's code.
             for event, callback in self._callbacks.items():
@@ -263,7 +235,7 @@ if sys.version_info >= (3, 12):
                 sys.monitoring.set_local_events(tool, code, events)
 
         def _go_on(self, *event: object) -> None:
-            self._listener.resume()
+            self._recorder.resume()
 
         def _enter(self, code: CodeType, is_call: bool) -> object:
             func = self._funcs.tracked.get(id(code)) or self._funcs.of(sys._getframe(2))
@@ -272,7 +244,7 @@ if sys.version_info >= (3, 12):
             if id(code) not in self._with_exits:
                 self._instrument(code, _EVENTS.PY_RETURN | _EVENTS.PY_YIELD)
                 self._with_exits.add(id(code))
-            self._listener.enter(func, is_call)
+            self._recorder.enter(func, is_call)
             return None
 
         def _start(self, code: CodeType, offset: int) -> object:
@@ -288,16 +260,16 @@ if sys.version_info >= (3, 12):
             func = self._funcs.tracked.get(id(code))
             if func is None:
                 return sys.monitoring.DISABLE
-            self._listener.leave(func)
+            self._recorder.leave(func)
             return None
 
         def _unwind(self, code: CodeType, offset: int, error: BaseException) -> None:
             self._stop(code, offset, None)
 
-    create_tracker: Callable[[Funcs, Listener], Tracker] = MonitoringTracker
+    Tracker = MonitoringTracker
     _CODES = [getattr(method, "__code__", None) for method in vars(MonitoringTracker).values()]
 else:
-    create_tracker: Callable[[Funcs, Listener], Tracker] = ProfileTracker
+    Tracker = ProfileTracker
     _CODES = list(ProfileTracker.start.__code__.co_consts)
 
 CALLBACK_CODES = [code for code in _CODES if isinstance(code, CodeType) and code.co_name != "start"]
