@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Extra requirements, such as PINS='pytest==8.4.*'.
 PINS ?=
+# More arguments for pytest, such as ARGS='-k budget'.
+ARGS ?=
 # The tests need no GPU and no CUDA toolkit, whichever wheel this is.
 CUPY ?= cupy-cuda12x>=13.4,<15; sys_platform == "linux"
 HALIDE ?= halide==21.*; sys_platform == "linux" and platform_machine == "x86_64"
@@ -11,6 +13,8 @@ TORCH ?= torch==2.13.0
 HELPERS := $(wildcard pytest_halprof/*/*.c pytest_halprof/*/*/*.c)
 # A driver that fails gives its compiler's log, which matters only if no other works.
 doctor = $(BIN)/halprof doctor >$(VENV)/doctor.txt 2>&1
+# Each process holds the device libraries, so more than a few gain little.
+pytest = $(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
 install = $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test test-torch test-all test-gpu lint benchmark benchmark-torch
@@ -19,11 +23,11 @@ demo: $(VENV)/has-halide
 	$(BIN)/pytest --halprof -rfEs --show-capture=no -W ignore::pyopencl.CompilerWarning sample_pipelines
 
 test: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-halide
-	$(BIN)/pytest --ignore=tests/torch_backend
+	$(pytest) --ignore=tests/torch_backend $(ARGS)
 	@echo "PyTorch is large, so its tests were left out. 'make test-all' adds them."
 
 test-torch: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-torch
-	$(BIN)/pytest tests/torch_backend tests/test_every_budget.py
+	$(pytest) tests/torch_backend tests/test_every_budget.py -k torch $(ARGS)
 
 test-all: test test-torch
 

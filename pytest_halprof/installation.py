@@ -1,10 +1,12 @@
 """This package may be installed, or be run from its source tree."""
 
+from functools import cache
 from importlib import metadata
 
 PACKAGE = "pytest-halprof"
 
 
+@cache
 def own_version() -> str:
     try:
         return metadata.version(PACKAGE)

@@ -18,7 +18,7 @@ from projects import Project
 from pytest_halprof.cli.main import main
 from pytest_halprof.profiler import core, discovery, machine, thread_state
 from pytest_halprof.pytest_run import item_profiler
-from pytest_halprof.runner import calibration, measurement, stopping
+from pytest_halprof.runner import calibration, measurement, plan, stopping
 
 collect_ignore = [] if sys.platform == "linux" else ["cupy_backend"]
 HAS_HALIDE = find_spec("halide") and (sys.platform, platform.machine()) == ("linux", "x86_64")
@@ -28,7 +28,13 @@ collect_ignore += [] if find_spec("torch") else ["torch_backend"]
 # pytester forgets the modules that a run imported, and extension modules cannot load twice.
 # The imports are optional because `make test-gpu` needs neither PyOpenCL nor Hypothesis.
 OURS = pkgutil.walk_packages(pytest_halprof.__path__, "pytest_halprof.")
-for name in ("filelock", "numpy.random", "pyopencl.array", *(module.name for module in OURS)):
+for name in (
+    "filelock",
+    "numpy.random",
+    "pyopencl.array",
+    "devices",
+    *(module.name for module in OURS),
+):
     if (
         not name.endswith(("__main__", ".prune", ".preload", ".update_from"))
         and ".torch." not in name
@@ -60,6 +66,31 @@ def _not_on_github_or_in_a_worker(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _only_our_plugin(request, monkeypatch):
+    """Loading the other installed plugins would take most of the time of a small run."""
+    if not request.node.get_closest_marker("with_all_plugins"):
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        monkeypatch.setenv("PYTEST_PLUGINS", "pytest_halprof.plugin")
+
+
+@pytest.fixture(autouse=True)
+def _only_its_own_back_end(request, monkeypatch):
+    """Another test module's import of a library would otherwise add its hooks to every round."""
+    installed = discovery.installed().packages
+    for spec in list(installed) if request.path.parent == Path(__file__).parent else ():
+        if spec.name != "opencl" and spec.library in sys.modules:
+            monkeypatch.delitem(installed, spec)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_kernel_cache(tmp_path_factory):
+    """pytester gives each test a new home, in which the drivers would compile every kernel anew."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def halprof_command(capsys):
     def run(*args):
@@ -84,8 +115,11 @@ def queue(device):
 
 
 @pytest.fixture
-def project(pytester):
-    """A user's project, measured by the real clock."""
+def project(pytester, request, monkeypatch):
+    """A user's project, measured by the real clock, on which large effects soon show."""
+    if "scripted" not in request.fixturenames:
+        for name in ("RECORD_FOR_S", "GLANCE_FOR_S", "RESOLVE_FOR_S", "CONFIRM_FOR_S"):
+            monkeypatch.setattr(stopping, name, getattr(stopping, name) / 5)
     return Project(pytester)
 
 
@@ -106,13 +140,18 @@ def scripted_machine(monkeypatch):
 
 
 @pytest.fixture
-def scripted(project, scripted_machine, monkeypatch):
+def scripted(project, scripted_machine, request, monkeypatch):
     """A user's project in which time passes only through `spend`."""
     monkeypatch.setattr(
         item_profiler, "Measurement", partial(item_profiler.Measurement, clock=CLOCK)
     )
-    # A call that takes no scripted time would run up to this limit.
-    monkeypatch.setattr(stopping, "_MOST_ROUNDS", 200)
+    # The rounds are real, and on this clock more of them rarely tell more.
+    if rounds := request.node.get_closest_marker("most_rounds"):
+        monkeypatch.setattr(stopping, "_MOST_ROUNDS", *rounds.args)
+    else:
+        monkeypatch.setattr(stopping, "_MOST_ROUNDS", 20)
+        monkeypatch.setattr(plan, "MOST_ROUNDS", 20)
+        monkeypatch.setattr(plan, "_MOST_BLOCK_CALLS", 2)
     return project
 
 

@@ -8,6 +8,7 @@ import pytest
 from projects import failure, passes
 from pytest_halprof import HalprofError, Profiler
 from pytest_halprof.backend_api.contract import BackendContract
+from pytest_halprof.profiler import discovery
 
 TEST = """
     import toygpu
@@ -45,6 +46,8 @@ def test_a_package_s_back_end_is_found_gated_and_examined(project, toy, halprof_
     passes(project.update("--halprof-copies-only"))
     project.write(TEST.format(extra="toygpu.to_host(data)"), header="")
     assert "data in pipeline: new, 1 copy of 8 B" in failure(project.check())
+    for spec in list(found := discovery.installed().packages)[:-1]:
+        del found[spec]  # Ours take seconds to examine.
     assert "toy:\n  works: Toy GPU" in halprof_command("doctor")[1]
 
 

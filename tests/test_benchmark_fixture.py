@@ -8,6 +8,8 @@ import pytest
 
 from projects import failure, passes
 
+pytestmark = pytest.mark.with_all_plugins
+
 QUICK = ("--benchmark-max-time=0.01", "--benchmark-min-rounds=2")
 SUITE = """
     image = np.ones(256, np.float32)

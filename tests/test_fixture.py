@@ -22,6 +22,7 @@ def test_without_the_flag_the_callable_runs_once_and_nothing_is_hooked(project):
     assert "= halprof =" not in passes(project.run())
 
 
+@pytest.mark.with_all_plugins
 def test_without_the_flag_nothing_heavy_is_imported(project):
     source = """
         import sys
@@ -173,6 +174,7 @@ def test_markers_on_a_module_a_class_and_a_test(scripted):
     passes(scripted.check(), 3)
 
 
+@pytest.mark.most_rounds(200)
 def test_measure_for(scripted):
     scripted.pipeline(marker="@pytest.mark.halprof(measure_for='2s')")
     assert scripted.results()["tests"][0]["rounds"] == 50

@@ -13,6 +13,8 @@ import pytest
 
 from profiling import spend
 
+pytestmark = pytest.mark.most_rounds(200)
+
 GOLDEN = Path(__file__).parent / "data/golden"
 REPORTS = {
     "json": "results.json",
@@ -49,7 +51,8 @@ def assert_golden(name, text):
         )
         assert without_new_fields(new, old) == old
     else:
-        assert text == expected
+        # Other plugins may add an empty line to pytest's summary.
+        assert text.replace("\n\n\nexit", "\n\nexit") == expected.replace("\n\n\nexit", "\n\nexit")
 
 
 def without_new_fields(new, old):

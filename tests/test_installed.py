@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.with_all_plugins
+
 PIPELINE = """
-import os, numpy as np, pyopencl as cl
+import os, numpy as np, pyopencl as cl, pytest
 from devices import OpenCL
 device = OpenCL.shared()
 
@@ -26,6 +28,7 @@ def pipeline():
     fast()
     cl.enqueue_copy(device.queue, out, device.state)
 
+@pytest.mark.halprof(rounds=5, warmup_rounds=1)
 def test_pipeline(halprof):
     import pytest_halprof, sys
     assert pytest_halprof.__file__.startswith(sys.prefix)

@@ -8,8 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
-from pyopencl import Buffer, enqueue_map_buffer
-from pyopencl import enqueue_nd_range_kernel as launch
+from pyopencl import Buffer
 
 from profiling import copies, measure, slot
 from pytest_halprof.backends.opencl.commands import COMMANDS
@@ -17,6 +16,8 @@ from pytest_halprof.backends.opencl.commands import COMMANDS
 FLAGS, MAP = cl.mem_flags, cl.map_flags
 RGBA = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
 seen = functools.partial(measure, rounds=2, warmup=1)
+
+launch = None
 
 
 def test_every_enqueue_function_is_known():
@@ -107,6 +108,8 @@ def test_images(device, queue):
 )
 @pytest.mark.parametrize("release", ["call", "with", "destructor"])
 def test_map_and_unmap(device, queue, flags, directions, release):
+    from pyopencl import enqueue_map_buffer
+
     buffer = device.buffer(400)
 
     def pipeline():
@@ -170,7 +173,10 @@ def test_launches_and_copies_inside_pyopencls_own_library(queue):
     assert [s.name for s in profile.slots if s.kind == "func"] == ["total"]
 
 
-def test_launches_through_aliases(device, queue):
+def test_launches_through_aliases(device, queue, monkeypatch):
+    # Not for good: an alias makes every measurement in this process search the heap.
+    monkeypatch.setitem(globals(), "launch", cl.enqueue_nd_range_kernel)
+
     class Runner:
         def __init__(self):
             self.launch = cl.enqueue_nd_range_kernel

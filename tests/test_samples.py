@@ -1,20 +1,18 @@
 """The samples and their committed baselines, in a copy of the checkout."""
 
-import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
 
 import pytest
 
+from projects import copy_samples
 from pytest_halprof.storage.store import Store
 
 
 @pytest.fixture
 def checkout(pytestconfig, tmp_path):
-    for name in ("sample_pipelines", ".halprof"):
-        shutil.copytree(pytestconfig.rootpath / name, tmp_path / name)
-    (tmp_path / "pytest.ini").touch()
+    copy_samples(pytestconfig.rootpath, tmp_path)
     return tmp_path
 
 

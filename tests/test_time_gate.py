@@ -11,7 +11,8 @@ from projects import failure, passes
 from pytest_halprof.profiler import machine
 from pytest_halprof.runner import stopping
 
-MOST_ROUNDS = stopping._MOST_ROUNDS
+pytestmark = pytest.mark.most_rounds(200)
+
 STAGES = """
 def inner(): {inner}
 def outer(): inner(); {outer}
@@ -100,8 +101,8 @@ def test_it_waits_for_a_slow_spell_to_end(scripted, stages):
     )
 
 
-def test_a_short_call_outwaits_a_burst_that_the_reference_does_not_feel(scripted, monkeypatch):
-    monkeypatch.setattr(stopping, "_MOST_ROUNDS", MOST_ROUNDS)
+@pytest.mark.most_rounds(stopping._MOST_ROUNDS)
+def test_a_short_call_outwaits_a_burst_that_the_reference_does_not_feel(scripted):
     source = """
         from profiling import CLOCK
         START = CLOCK.now

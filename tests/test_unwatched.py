@@ -129,6 +129,7 @@ def test_where_times_are_gated_host_code_is_not_empty(scripted):
     assert "warning:" not in passes(scripted.check("--halprof-strict"))
 
 
+@pytest.mark.with_all_plugins
 def test_a_test_with_only_the_benchmark_fixture_gets_a_warning(scripted):
     scripted.write(HOST_ONLY.format(marker="", fixture="benchmark"))
     scripted.update("--benchmark-disable")

@@ -161,6 +161,7 @@ def test_odd_parameter_ids_and_labels(scripted):
     assert all("\x1b" not in message and len(message) < 1000 for message in messages)
 
 
+@pytest.mark.with_all_plugins
 def test_xdist_workers_leave_the_writing_to_the_controller(project):
     source = """
         import os, pytest

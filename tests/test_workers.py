@@ -12,6 +12,8 @@ import pytest
 
 from projects import failure, passes
 
+pytestmark = pytest.mark.with_all_plugins
+
 SUITE = """
     import os, time
     LOG = {log!r}
@@ -20,7 +22,7 @@ SUITE = """
         start = time.monotonic()
         data = cl_array.to_device(queue, image)
         device.fast()
-        time.sleep(0.02)
+        time.sleep(0.005)
         {extra}
         result = data.get()
         with open(LOG, "a") as log:
@@ -46,6 +48,7 @@ COPIES = ("--halprof-copies-only", "--benchmark-disable")
 
 @pytest.fixture
 def suite(project, tmp_path):
+    project.pytester.makeini("[pytest]\naddopts = --benchmark-max-time=0.05")
     project.log = tmp_path / "calls.log"
     project.plant = lambda extra="": project.write(SUITE.format(log=str(project.log), extra=extra))
     project.plant()

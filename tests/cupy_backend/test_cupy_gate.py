@@ -1,7 +1,6 @@
 """Unedited CuPy code under pytest: what fails, and what stays as it was."""
 
 import gc
-import shutil
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ import pytest
 
 from cuda_device import ON_GPU, PLUGINS, pause_kernel
 from profiling import NOWHERE, measure, slot
-from projects import failure, passes
+from projects import copy_samples, failure, passes
 from pytest_halprof.backend_api.contract import BackendContract
 from pytest_halprof.backends.cupy import hooks
 from pytest_halprof.runner.measurement import Measurement
@@ -124,9 +123,9 @@ class Model:
 def test_uses_it(halprof):
     model = Model()
     model.data = cp.ones(1)
-    halprof(model.run)
+    halprof.pedantic(model.run, rounds=2)
 def test_does_not(halprof):
-    halprof(lambda: np.ones(1))
+    halprof.pedantic(lambda: np.ones(1), rounds=2)
 """
 SABOTAGE = {
     "-p pytest_halprof.preload": "import cupy",
@@ -192,9 +191,7 @@ def test_a_declaration_is_read_exactly():
 
 @pytest.fixture
 def samples(pytestconfig, tmp_path, _support_on_the_path):
-    for name in ("sample_pipelines", ".halprof"):
-        shutil.copytree(pytestconfig.rootpath / name, tmp_path / name)
-    (tmp_path / "pytest.ini").touch()
+    copy_samples(pytestconfig.rootpath, tmp_path)
 
     def run(*args):
         options = ("--halprof", "--halprof-copies-only", "-rs", "sample_pipelines/with_cupy")

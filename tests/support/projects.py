@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -56,7 +57,9 @@ class Project:
         return self.write(PIPELINE.format(**blanks | DEFAULTS | parts), name)
 
     def run(self, *args, **options):
-        return self.pytester.runpytest_inprocess("-p", "no:cacheprovider", *args, **options)
+        # The second would collect all of this process's garbage after every run.
+        plugins = "-p", "no:cacheprovider", "-p", "no:unraisableexception"
+        return self.pytester.runpytest_inprocess(*plugins, *args, **options)
 
     def spawn(self, *args):
         """In a process of its own, which can import our test support."""
@@ -100,3 +103,15 @@ def failure(result):
     (report,) = result.reprec.getfailures()
     assert report.when == "call"
     return report.longreprtext
+
+
+def copy_samples(checkout, folder):
+    """With their baselines, and to be measured for two rounds only."""
+    for name in ("sample_pipelines", ".halprof"):
+        shutil.copytree(checkout / name, folder / name)
+    (folder / "pytest.ini").touch()
+    (folder / "conftest.py").write_text(
+        "import pytest\n"
+        "def pytest_itemcollected(item):\n"
+        "    item.add_marker(pytest.mark.halprof(rounds=2, warmup_rounds=1))\n"
+    )
