@@ -67,16 +67,16 @@ def main() -> None:
     by_hand = statistics.median(seconds_with_hand_written_sync(data) for _ in range(ROUNDS))
     by_hand /= LAUNCHES
     print(
-        f"a tiny launch: {ours * 1e6:.1f} us billed, {by_hand * 1e6:.1f} us with a hand-written "
+        f"a tiny launch: {ours * 1e6:.1f} us reported, {by_hand * 1e6:.1f} us with a hand-written "
         f"sync ({ours / by_hand:.2f}x)"
     )
     matrix = cp.ones((SIZE, SIZE), cp.float32)
-    billed = func_seconds(lambda: [stage(matrix) for stage in STAGES])
+    attributed = func_seconds(lambda: [stage(matrix) for stage in STAGES])
     for stage in STAGES:
-        ours = billed[stage.__name__]
+        ours = attributed[stage.__name__]
         theirs = statistics.median(benchmark(stage, (matrix,), n_repeat=ROUNDS).gpu_times[0])
         print(
-            f"{stage.__name__}: {ours * 1e3:.3f} ms billed, {theirs * 1e3:.3f} ms by "
+            f"{stage.__name__}: {ours * 1e3:.3f} ms attributed, {theirs * 1e3:.3f} ms by "
             f"cupyx.profiler.benchmark ({ours / theirs:.2f}x)"
         )
 

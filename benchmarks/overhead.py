@@ -83,15 +83,15 @@ def stage():
 def rows():
     queue = cl.CommandQueue(cl.create_some_context(interactive=False))
     is_old = sys.version_info < (3, 12)
-    what = f"Time billed for {LAUNCHES} tiny launches, against a hand-written sync"
+    what = f"Time reported for {LAUNCHES} tiny launches, against a hand-written sync"
     yield Row(what, f"at most {1.35 if is_old else 1.15}x", f"{launches(queue):.2f}x")
     for what, pipelines in (("pipeline", PIPELINES), ("short call", SHORT_PIPELINES)):
         walls = ", ".join(f"{wall(make(queue)):.3f}x" for make in pipelines.values())
         yield Row(f"Wall time of each {what}, against timing it by hand", "within 3%", walls)
-    billed = ratio(partial(time_of, "stage", stage), partial(by_hand, stage))
+    attributed = ratio(partial(time_of, "stage", stage), partial(by_hand, stage))
     is_named = any("inflates the time of stage" in text for text in profiled(stage).warnings)
     yield Row(
         f"A stage with {HELPER_CALLS:,} calls of a tiny helper, against unprofiled",
         "1.5x, or a warning" if is_old else "at most 1.1x",
-        f"{billed:.2f}x{', with a warning that names it' if is_named else ''}",
+        f"{attributed:.2f}x{', with a warning that names it' if is_named else ''}",
     )

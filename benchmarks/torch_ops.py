@@ -20,7 +20,14 @@ sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 from torch_device import DEVICE, ON_GPU
 
 CALLS, REPEATS = 2000, 15
-COLUMNS = ("alone", "wall round", "synced round", "billed", "torch.profiler", "with its summary")
+COLUMNS = (
+    "alone",
+    "wall round",
+    "synced round",
+    "attributed",
+    "torch.profiler",
+    "with its summary",
+)
 
 
 class Loop:
@@ -43,13 +50,13 @@ def costs(step):
     with Measurement(Workload(loop.run), Plan(2, 1), Path(__file__).parent) as measurement:
         profile = measurement.sample()
     # The warm-up and the round that the trace is drawn from come first.
-    synced, billed = max(loop.seconds[-3:]), profile.slots[0].samples_s[-1]
+    synced, attributed = max(loop.seconds[-3:]), profile.slots[0].samples_s[-1]
     with torch.profiler.profile() as theirs:
         loop.run()
         start = time.perf_counter()
     theirs.key_averages()
     summary = time.perf_counter() - start
-    return alone, profile.wall_s, synced, billed, loop.seconds[-1], loop.seconds[-1] + summary
+    return alone, profile.wall_s, synced, attributed, loop.seconds[-1], loop.seconds[-1] + summary
 
 
 def main():

@@ -139,7 +139,7 @@ def test_the_projects_own_settings_hold_and_the_results_can_be_kept(repository, 
         ("src/product", '"" = "src"', ["--config-settings=editable_mode=strict", "--editable"]),
     ],
 )
-def test_each_side_imports_its_own_code(empty, package, mapping, options):
+def test_each_revision_imports_its_own_code(empty, package, mapping, options):
     files = {"pyproject.toml": PYPROJECT.format(mapping), f"{package}/old.py": CODE.format(10)}
     empty.commit(files | {f"{package}/__init__.py": "from .old import stage"})
     empty.git("mv", f"{package}/old.py", f"{package}/new.py")

@@ -1,4 +1,4 @@
-"""The reference work on the real device: it runs between rounds; the user's code cannot tell."""
+"""The calibration on the real device: it runs between rounds; the user's code cannot tell."""
 
 import mmap
 import os
@@ -20,7 +20,7 @@ def round_trip(queue, numbers):
     return cl_array.to_device(queue, numbers).get()
 
 
-def test_each_round_has_a_reference_that_is_in_no_slot(queue):
+def test_each_round_has_a_calibration_that_is_in_no_slot(queue):
     profile = measure(round_trip, queue, np.ones(2**20, np.uint8), rounds=7)
     for reference in (profile.reference, profile.wall_reference):
         parts = reference.host_s, reference.kernel_s, reference.copy_s, reference.sync_s
@@ -45,7 +45,7 @@ def test_the_users_mocks_do_not_see_it(device, monkeypatch):
     assert len(launches) == 7
 
 
-def test_a_reference_that_cannot_run_costs_only_a_warning(device, monkeypatch):
+def test_a_calibration_that_cannot_run_costs_only_a_warning(device, monkeypatch):
     monkeypatch.setattr(calibration, "_SOURCE", "not a kernel")
     monkeypatch.setattr(calibration, "_binaries", {})
     profile = measure(device.fast)

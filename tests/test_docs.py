@@ -8,10 +8,11 @@ import pytest
 from projects import passes
 from pytest_halprof import Profile, Slot
 from pytest_halprof.model import checks
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.storage.store import read_baseline
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
 FIXTURES = """
 from sample_pipelines.opencl.blur import blur, blur_h, build
@@ -60,16 +61,32 @@ def test_baseline_examples(tmp_path, example):
     assert read_baseline(tmp_path / "example")
 
 
+def test_the_architecture_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    named = re.findall(r"[\w/]+\.py|\w[\w/]*/(?=[`),\s])", page)
+    assert len(named) > 30
+    assert [name for name in named if not any(ROOT.glob(f"pytest_halprof/**/{name}"))] == []
+
+
 def test_the_docs_name_exactly_the_flags_and_keys_that_exist(pytester):
-    option = re.compile(r"--halprof[a-z-]*|(?<![\w/])halprof_(?!budget)[a-z_]+")
+    option = re.compile(r"--halprof[a-z-]*|(?<![\w/])halprof_(?!budget|toy)[a-z_]+")
     real = set(option.findall(pytester.runpytest_inprocess("--help").stdout.str()))
     assert set(option.findall(REFERENCE)) == real
     for page in PAGES:
         assert set(option.findall(page.read_text("utf-8"))) <= real
 
 
+def warning_codes():
+    """As the source gives them: first in a call of `warn`, or after the text."""
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("pytest_halprof/**/*.py"))
+    found = re.findall(r'warn\(\s*"([a-z-]+)"|yield .*, "([a-z-]+)"$', source, re.MULTILINE)
+    assert len(found) > 20
+    return [first or last for first, last in found]
+
+
 def test_the_reference_names_every_field_and_check():
     names = (*Profile.__struct_fields__, *Slot.__struct_fields__, *checks.DEFAULT, *checks.OPTIONAL)
+    names += (*(count.name for count in COUNTS), *warning_codes())
     assert [name for name in names if f"`{name}`" not in REFERENCE] == []
 
 

@@ -57,7 +57,7 @@ def test_later_formats_open_whole(path):
         ('"samples_ns": [', '"samples_ns": [1, ', "one value for each sample"),
     ],
 )
-def test_a_reference_that_does_not_fit_its_samples(tmp_path, old, new, cause):
+def test_a_calibration_that_does_not_fit_its_samples(tmp_path, old, new, cause):
     (tmp_path / "edited").write_text(WITH_REFERENCE.read_text().replace(old, new, 1))
     with pytest.raises(HalprofError, match=cause):
         read_baseline(tmp_path / "edited")

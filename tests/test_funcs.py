@@ -64,7 +64,7 @@ def test_recursion_is_counted_but_timed_once():
     assert paths(profile) == ["even", "even/odd", "even/odd/leaf"]
 
 
-def test_a_generator_is_one_call_and_is_not_billed_while_suspended():
+def test_a_generator_is_one_call_and_is_not_attributed_while_suspended():
     def batches():
         for _ in range(3):
             spend(1)
@@ -143,7 +143,7 @@ def loop(calls):
 
 
 @pytest.mark.parametrize("warmup", [0, 2])
-def test_a_hot_helper_is_billed_to_its_caller(warmup):
+def test_a_hot_helper_is_attributed_to_its_caller(warmup):
     profile = scripted(loop, 2000, warmup=warmup)
     assert funcs(profile) == {"loop": (1, 2)}
     assert "tiny is called 2,000 times, so its time goes to loop." in profile.warnings[0]

@@ -78,7 +78,7 @@ def test_it_reads_the_same_however_it_was_saved(saved, tmp_path, capsys):
     assert re.search(r"\n +B +~\d", expected[1].partition("copies to host")[2])
 
 
-def test_json_is_per_billed_run_and_sums_a_funcs_places():
+def test_json_is_per_attributed_run_and_sums_a_funcs_places():
     (report,) = read_json(JSON)
     assert report.seconds == pytest.approx(0.005)
     expected = {"A": 3e-3, "B": 6e-4, "B (copy to host)": 5e-4, "C (copy to device)": 4e-4}

@@ -36,7 +36,7 @@ def launch_cost(monkeypatch):
     monkeypatch.setattr(cl._cl, "enqueue_nd_range_kernel", launch)
 
 
-def test_repeated_launches_are_billed_to_their_own_funcs(
+def test_repeated_launches_are_attributed_to_their_own_funcs(
     device, is_compiled, launch_cost, monkeypatch
 ):
     general, calls = recorder.Recorder.kernel, []

@@ -93,7 +93,7 @@ def test_wall_rounds_have_no_injected_sync(device, queue):
 
 
 @pytest.mark.parametrize("in_setup", [False, True])
-def test_earlier_work_is_billed_to_nobody(device, queue, in_setup):
+def test_earlier_work_is_attributed_to_nobody(device, queue, in_setup):
     def queue_work():
         for _ in range(10):
             device.slow()
@@ -105,7 +105,7 @@ def test_earlier_work_is_billed_to_nobody(device, queue, in_setup):
     assert profile.synced_s < 2 * SLOW_S
 
 
-def test_a_launch_from_a_c_library_is_billed_to_its_func(device, queue):
+def test_a_launch_from_a_c_library_is_attributed_to_its_func(device, queue):
     maps = Path("/proc/self/maps")
     if not maps.exists():
         pytest.skip("finds the OpenCL loader through /proc")
@@ -161,7 +161,7 @@ def test_launches_from_worker_threads(device, queue, pool_exists):
     assert slot(profile, "to_host", "out").func == "download"
 
 
-def test_threads_that_share_a_queue_are_counted_exactly_and_billed_apart(device, queue):
+def test_threads_that_share_a_queue_are_counted_exactly_and_attributed_apart(device, queue):
     def chatter():
         for _ in range(25):
             download(device, queue)

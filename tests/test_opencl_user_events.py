@@ -26,7 +26,7 @@ def queue(device):
 
 
 @pytest.mark.parametrize("through", ["kernel", "marker", "barrier", "another queue"])
-def test_gated_work_is_billed_to_the_func_that_queued_it(device, queue, through):
+def test_gated_work_is_attributed_to_the_func_that_queued_it(device, queue, through):
     other, out = cl.CommandQueue(device.context), np.empty(4, np.uint32)
 
     def enqueue(gate):

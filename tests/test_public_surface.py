@@ -3,9 +3,11 @@
 import argparse
 import inspect
 import re
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import pytest_halprof
+from pytest_halprof import backend_api
 from pytest_halprof.cli import arguments
 
 RELEASED = Path(__file__).parent / "data/public-surface.txt"
@@ -46,6 +48,11 @@ def of_command(name, parser):
 def surface(pytester):
     for name in pytest_halprof.__all__:
         yield from of_class(getattr(pytest_halprof, name))
+    yield from of_function("Profiler", pytest_halprof.Profiler)
+    for name, value in vars(backend_api).items():
+        if getattr(value, "__module__", "") == backend_api.__name__ and not name.startswith("_"):
+            is_data = inspect.isfunction(value) or hasattr(value, "_fields") or is_dataclass(value)
+            yield from of_function(f"backend_api.{name}", value) if is_data else of_class(value)
     usage = pytester.runpytest_inprocess("--help").stdout.str()
     yield from (f"flag {flag}" for flag in re.findall(r"^  (--halprof[\w=-]*)", usage, re.M))
     yield from (f"ini {key}" for key in re.findall(r"^  (halprof_\w+ \(\w+\))", usage, re.M))

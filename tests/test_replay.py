@@ -40,7 +40,7 @@ def test_half_as_slow_again_is_caught_and_blamed(is_planted):
     assert sum(caught) / len(caught) >= 0.85
 
 
-def test_host_code_that_feels_a_neighbour_more_than_the_reference_does_not_fail_the_gate():
+def test_host_code_that_feels_a_neighbour_more_than_the_calibration_does_not_fail_the_gate():
     generator = random.Random(0)
     profiles = [trial(generator, "Quartiles") for _ in range(200)]
     assert sum(bool(profile.failures) for profile in profiles) / len(profiles) <= 0.01

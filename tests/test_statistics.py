@@ -98,7 +98,7 @@ def test_the_machines_speed_is_allowed_for(before, now, finding):
         ([(10, 1)], [(55, 3)], "regressed"),
     ],
 )
-def test_host_code_may_feel_a_busy_machine_more_than_the_reference(before, now, finding):
+def test_host_code_may_feel_a_busy_machine_more_than_the_calibration(before, now, finding):
     sides = rounds(*before, part="host"), rounds(*now, part="host")
     assert judged(*sides, shares={"host": 1}) == finding
 
@@ -111,7 +111,7 @@ def test_a_faster_device_does_not_cancel_the_allowance_for_a_slower_host():
 
 
 @pytest.mark.parametrize(("now", "verdict"), [(11, "inconclusive"), (12.1, "regressed")])
-def test_a_faster_reference_does_not_fail_a_copy_that_is_within_the_tolerance(now, verdict):
+def test_a_faster_calibration_does_not_fail_a_copy_that_is_within_the_tolerance(now, verdict):
     before = Rounds([10] * 10, calibration={"copy": [1.15] * 10})
     after = Rounds([now] * 10, calibration={"copy": [1] * 10})
     assert judge_times(before, after, (), Rule(0.2, shares={"copy": 1})).verdict == verdict

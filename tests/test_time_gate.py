@@ -102,7 +102,7 @@ def test_it_waits_for_a_slow_spell_to_end(scripted, stages):
 
 
 @pytest.mark.most_rounds(stopping._MOST_ROUNDS)
-def test_a_short_call_outwaits_a_burst_that_the_reference_does_not_feel(scripted):
+def test_a_short_call_outwaits_a_burst_that_the_calibration_does_not_feel(scripted):
     source = """
         from profiling import CLOCK
         START = CLOCK.now
@@ -252,7 +252,7 @@ def test_the_floor_follows_the_devices_jitter(scripted, stages, monkeypatch):
     assert blamed(scripted) == []
 
 
-def test_a_format_1_baseline_still_gates_and_an_update_adds_the_reference(scripted, stages):
+def test_a_format_1_baseline_still_gates_and_an_update_adds_the_calibration(scripted, stages):
     document = json.loads(scripted.baseline.read_text())
     for time in document["baselines"][0]["machines"][0]["times"]:
         time.pop("reference", None)

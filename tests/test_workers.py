@@ -92,7 +92,7 @@ def calls_of(project):
     return sorted((float(start), float(end), pid, gpu) for start, end, pid, gpu in rows)
 
 
-def test_local_workers_record_what_a_serial_run_does_and_take_turns(suite):
+def test_local_workers_record_what_a_serial_run_does_and_share_the_gpu_lock(suite):
     passes(suite.spawn("--halprof-update", *COPIES), TESTS)
     serial = suite.baseline.read_bytes()
     suite.baseline.unlink()
@@ -120,7 +120,7 @@ def test_a_remote_worker_judges_by_the_controllers_baselines(suite, socket_worke
     assert re.search(r"halprof update \S+ '?test_it.py::", output)
 
 
-def test_a_remote_worker_records_and_takes_turns_with_a_local_one(
+def test_a_remote_worker_records_and_shares_the_gpu_lock_with_a_local_one(
     suite, socket_worker, monkeypatch
 ):
     passes(suite.spawn("--halprof-update", *COPIES), TESTS)

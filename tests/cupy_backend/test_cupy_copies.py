@@ -28,7 +28,7 @@ def values():
     return globals() | arrays | {"pickled": pickle.dumps(x), "parts": [x[:10]] * 20}
 
 
-CROSSINGS = {
+TRANSFERS = {
     "cp.asarray(host)": {UP: (1, 400)},
     "asarray(host[::2])": {UP: (1, 200)},
     "cp.array(host, dtype=np.float64)": {UP: (1, 800)},
@@ -71,11 +71,11 @@ CROSSINGS = {
 assert all((io, cupyx, runtime))  # The expressions above use them.
 
 
-@pytest.mark.parametrize("expression", CROSSINGS)
+@pytest.mark.parametrize("expression", TRANSFERS)
 def test_counts_and_bytes(values, expression):
     profile = seen(lambda: (eval(expression, values), cp.empty(1)))
     totals = {total.kind: (total.count, total.bytes) for total in profile.totals if total.count}
-    assert (totals, profile.backends) == (CROSSINGS[expression], ("cupy",))
+    assert (totals, profile.backends) == (TRANSFERS[expression], ("cupy",))
 
 
 def test_textures():

@@ -55,7 +55,7 @@ def test_the_readmes_example_and_its_output(scripted, pytestconfig):
     assert failure(scripted.check()) == output.strip()
 
 
-def test_the_reference_work_runs_outside_the_slots_and_the_pool():
+def test_the_calibration_runs_outside_the_slots_and_the_pool():
     pool, numbers = cp.get_default_memory_pool(), np.ones(2**20, np.uint8)
     cp.asarray(numbers)
     held = pool.total_bytes()

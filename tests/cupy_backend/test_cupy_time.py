@@ -39,7 +39,7 @@ def milliseconds(profile, kind, name):
     return slot(profile, kind, name).time_s * 1e3
 
 
-def assert_billed_apart(profile):
+def assert_attributed_apart(profile):
     """A kernel cannot finish early, and a misplaced 40 ms would make the 10 ms one 5x as long."""
     assert milliseconds(profile, "func", "slow") >= 39.5
     assert 9.5 <= milliseconds(profile, "func", "fast") < 45
@@ -55,7 +55,7 @@ def test_slow_fast_get(stream):
             return download(data)
 
     profile = measure(pipeline, cp.ones(4))
-    assert_billed_apart(profile)
+    assert_attributed_apart(profile)
     assert "pipeline/slow/pause_kernel" in paths(profile)
     assert profile.wall_s >= 0.0495
 
@@ -83,7 +83,7 @@ def test_worker_threads(stream):
             download(data)
 
     with ThreadPoolExecutor(1) as pool:
-        assert_billed_apart(measure(lambda data: pool.submit(work, data).result(), cp.ones(4)))
+        assert_attributed_apart(measure(lambda data: pool.submit(work, data).result(), cp.ones(4)))
 
 
 def unseen_pause(milliseconds):
@@ -97,7 +97,7 @@ def unseen_pause(milliseconds):
 
 
 @pytest.mark.parametrize("stream", STREAMS)
-def test_work_that_bypasses_the_hook_is_billed_to_its_func(stream):
+def test_work_that_bypasses_the_hook_is_attributed_to_its_func(stream):
     def slow():
         unseen_pause(40)
 
@@ -109,7 +109,7 @@ def test_work_that_bypasses_the_hook_is_billed_to_its_func(stream):
             return data.get()
 
     profile = measure(pipeline, cp.ones(4))
-    assert_billed_apart(profile)
+    assert_attributed_apart(profile)
     assert milliseconds(profile, "func", "pipeline") >= 89
     assert slot(profile, "kernel", "pause_kernel").count == 1
     assert "cannot see copies inside cuBLAS" in profile.blind_spots[0]
@@ -256,7 +256,7 @@ def test_several_devices():
             return download(data.copy())
 
     profile = measure(pipeline, cp.ones(4))
-    assert_billed_apart(profile)
+    assert_attributed_apart(profile)
     assert copies(profile) == [("to_host", "data", 1, 32)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cuda_device import pause
-from cuda_standin.runtime import crossings
+from cuda_standin.runtime import transfers
 from profiling import measure
 
 
@@ -32,10 +32,10 @@ def test_the_profile_agrees_with_what_really_crossed():
         x = cp.asarray(np.arange(100, dtype=np.float32))
         return repr(x[[1, 2]]), float(x[x > 49].sum())
 
-    crossings.clear()
+    transfers.clear()
     profile = measure(pipeline, rounds=1, warmup=0)
     for total in profile.totals[:2]:
-        sizes = [size for kind, size in crossings if kind == total.kind]
+        sizes = [size for kind, size in transfers if kind == total.kind]
         assert (total.count, total.bytes) == (len(sizes), sum(sizes)) != (0, 0)
 
 

@@ -106,7 +106,7 @@ def test_explicit_and_implicit_copies(chain):
     ]
 
 
-def test_earlier_work_is_not_billed_to_a_copy():
+def test_earlier_work_is_not_attributed_to_a_copy():
     slow, result = hl.Func("slow"), empty()
     slow[x, y] = heavy(hl.f32(x + y), 1000)
     on_gpu(slow).compile_jit(OPENCL)
@@ -177,7 +177,7 @@ def test_one_cold_call_sees_the_first_upload():
 
 
 @pytest.mark.usefixtures("either_way")
-def test_idle_time_is_not_billed_to_the_first_cpu_func():
+def test_idle_time_is_not_attributed_to_the_first_cpu_func():
     first, second = hl.funcs("first second")
     first[x, y] = heavy(hl.f32(x + y), 15)
     second[x, y] = heavy(first[x, y], 400)
@@ -187,7 +187,7 @@ def test_idle_time_is_not_billed_to_the_first_cpu_func():
     assert profile.backends == ()
 
 
-def test_a_parallel_loop_is_billed_to_its_func():
+def test_a_parallel_loop_is_attributed_to_its_func():
     rows, result = hl.funcs("rows result")
     rows[x, y] = hl.f32(0)
     rows[x, y] += hl.sqrt(hl.f32(x + y + hl.RDom([(0, 500)]).x))

@@ -31,7 +31,7 @@ def spend(milliseconds):
 
 
 class ScriptedMachine:
-    """The reference work on the scripted clock. It, and `work`, take `slowness` times as long."""
+    """The calibration on the scripted clock. It, and `work`, take `slowness` times as long."""
 
     def __init__(self):
         self.slowness = 1

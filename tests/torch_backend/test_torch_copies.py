@@ -1,4 +1,4 @@
-"""Every crossing between the host and the device, with its name, count and bytes."""
+"""Every transfer between the host and the device, with its name, count and bytes."""
 
 from contextlib import nullcontext
 
@@ -9,7 +9,7 @@ import torch
 from profiling import copies, measure, slot
 from pytest_halprof.profiler.naming.buffers import ExplicitNames
 from torch_device import DEVICE, ON_GPU
-from torch_standin.kernels import CROSSINGS
+from torch_standin.kernels import TRANSFERS
 
 MODES = [nullcontext, torch.no_grad, torch.inference_mode]
 UP, DOWN = "to_device", "to_host"
@@ -64,12 +64,12 @@ def test_a_crossing_is_exact(case, mode):
     function, expected = CASES[case]
     with mode():
         profile = measure(function, rounds=2, calibrates=False)
-        CROSSINGS.clear()
+        TRANSFERS.clear()
         function()
     assert copies(profile) == expected
     assert profile.backends == ("torch",)
     if not ON_GPU:  # What the device itself saw of a call that was not profiled.
-        assert sorted(CROSSINGS) == [(kind, size) for kind, _, _, size in expected]
+        assert sorted(TRANSFERS) == [(kind, size) for kind, _, _, size in expected]
 
 
 def test_an_eager_cond_reads_its_predicate():
@@ -81,9 +81,9 @@ def test_printing_reads_element_by_element():
     profile = measure(lambda: repr(data[:3]), rounds=1)
     assert profile.totals[1].count >= 3
     if not ON_GPU:
-        CROSSINGS.clear()
+        TRANSFERS.clear()
         repr(data[:3])
-        assert profile.totals[1].count == len(CROSSINGS)
+        assert profile.totals[1].count == len(TRANSFERS)
 
 
 def test_a_temporary_takes_the_name_that_it_is_assigned_to():

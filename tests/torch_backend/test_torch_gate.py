@@ -149,7 +149,7 @@ class TestWithCuPy:
             whole = slot(profile, "func", kernel.func).time_s
             assert whole - kernel.time_s < kernel.time_s / 5
 
-    def test_a_kernel_inside_a_custom_op_is_not_billed_twice(self):
+    def test_a_kernel_inside_a_custom_op_is_not_attributed_twice(self):
         from cuda_device import pause
 
         @torch.library.custom_op("tests::paused", mutates_args=())

@@ -56,7 +56,7 @@ def test_so_is_a_bare_method_and_a_printed_tensor():
     assert [copy[2:] for copy in printed] == [copy[2:] for copy in copies(measure(repr, DATA))]
 
 
-def test_a_workers_backward_pass_is_billed_to_the_func_that_runs_it(hand_over):
+def test_a_workers_backward_pass_is_attributed_to_the_func_that_runs_it(hand_over):
     weight = torch.ones(4, requires_grad=True)
 
     def step():

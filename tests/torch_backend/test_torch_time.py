@@ -36,7 +36,7 @@ def product_seconds():
     return measure(lambda: WEIGHT @ WEIGHT, calibrates=False).wall_s
 
 
-def test_a_product_before_a_download_is_billed_to_its_module_forward_and_backward():
+def test_a_product_before_a_download_is_attributed_to_its_module_forward_and_backward():
     net, image = Net(), heavy_matrix().requires_grad_()
 
     def step():
@@ -102,7 +102,7 @@ def test_inference_mode_has_the_same_slots():
     ]
 
 
-def test_work_on_a_side_stream_is_billed_to_its_func():
+def test_work_on_a_side_stream_is_attributed_to_its_func():
     stream = torch.Stream(DEVICE)
 
     def aside():

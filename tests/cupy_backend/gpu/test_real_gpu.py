@@ -30,7 +30,7 @@ def seconds_by_events(function, *args):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_a_librarys_work_is_billed_to_its_func_and_not_to_the_next_copy(library):
+def test_a_librarys_work_is_attributed_to_its_func_and_not_to_the_next_copy(library):
     matrix, small = cp.ones((8192, 8192), cp.float32), cp.ones(1)
 
     def stage():
@@ -42,9 +42,9 @@ def test_a_librarys_work_is_billed_to_its_func_and_not_to_the_next_copy(library)
         return small.get()
 
     profile = measure(pipeline)
-    billed = slot(profile, "func", "stage").time_s
-    assert 1 / 5 < billed / seconds_by_events(stage) < 5
-    assert slot(profile, "to_host", "small").time_s < billed / 10
+    attributed = slot(profile, "func", "stage").time_s
+    assert 1 / 5 < attributed / seconds_by_events(stage) < 5
+    assert slot(profile, "to_host", "small").time_s < attributed / 10
     assert copies(profile) == [("to_host", "small", 1, 8)]
 
 
@@ -57,8 +57,8 @@ def test_attribution_agrees_with_cuda_events():
 
     profile = measure(lambda: (first(), second()))
     for stage in (first, second):
-        billed = slot(profile, "func", stage.__name__).time_s
-        assert 0.9 < billed / seconds_by_events(stage) < 5
+        attributed = slot(profile, "func", stage.__name__).time_s
+        assert 0.9 < attributed / seconds_by_events(stage) < 5
 
 
 def test_pinned_and_pageable_copies_are_timed_whole():

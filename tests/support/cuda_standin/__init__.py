@@ -1,7 +1,7 @@
 """A CUDA runtime for the real CuPy wheel that needs no GPU.
 
 Device memory is host memory, each stream is a thread, and kernels are compiled by the C++ compiler.
-It shows that calls are intercepted and billed to the right place, and nothing about real GPU times.
+It shows that calls are intercepted and rightly attributed, and nothing about real GPU times.
 cuBLAS, cuFFT, cuRAND, CUB and Thrust do not work on it.
 """
 

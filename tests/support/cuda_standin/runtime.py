@@ -25,7 +25,7 @@ _ATTRIBUTES = {
     75: 8,  # The major compute capability.
 }
 
-crossings = []
+transfers = []
 """("to_device" or "to_host", bytes) of every copy, told by where its addresses really lie."""
 
 
@@ -122,7 +122,7 @@ class Runtime:
             raise real.CUDARuntimeError(_INVALID_VALUE)
         source, destination = self._locate(src)[0], self._locate(dst)[0]
         if (source >= DEVICE) != (destination >= DEVICE):
-            crossings.append(("to_host" if source >= DEVICE else "to_device", width * height))
+            transfers.append(("to_host" if source >= DEVICE else "to_device", width * height))
         rows = [src + row * spitch for row in range(height)]
         if source == PAGEABLE:  # It is staged before the call returns.
             rows = [ctypes.string_at(row, width) for row in rows]

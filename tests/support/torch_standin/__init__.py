@@ -1,8 +1,8 @@
 """An accelerator for the real PyTorch that needs no GPU.
 
 Its memory is host memory. An op computes at once and returns, but keeps its stream busy for a set
-time, which only a wait or a copy has to sit out. It shows that work is seen and billed to the right
-place, and nothing about real GPU times.
+time, which only a wait or a copy has to sit out. It shows that work is seen and rightly
+attributed, and nothing about real GPU times.
 """
 
 import ctypes

@@ -10,7 +10,7 @@ from . import KIND, streams
 HEAVY_SIDE, HEAVY_SECONDS = 97, 0.03
 """A product with a matrix of this side takes that long. All else takes no time."""
 AUTOCAST_TYPES = [torch.bfloat16]
-CROSSINGS = []
+TRANSFERS = []
 
 aten, _CPU = torch.ops.aten, torch._C.DispatchKey.CPU
 _VIEWS = "as_strided view _reshape_alias unfold view_as_real view_as_complex set_.source_Tensor"
@@ -103,8 +103,10 @@ def _resize(tensor, size, **options):
 
 def _compute(op, *args, **kwargs):
     ours = [value for value in tree_leaves((args, kwargs)) if _is_ours(value)]
-    twins = {id(tensor): _on_host(tensor) for tensor in ours}
-    args, kwargs = tree_map(lambda v: twins[id(v)] if _is_ours(v) else _on_host(v), (args, kwargs))
+    on_host = {id(tensor): _on_host(tensor) for tensor in ours}
+    args, kwargs = tree_map(
+        lambda v: on_host[id(v)] if _is_ours(v) else _on_host(v), (args, kwargs)
+    )
     is_heavy = op in (aten.mm.default, aten.addmm.default) and HEAVY_SIDE in args[-1].shape
     results = []
 
@@ -114,7 +116,7 @@ def _compute(op, *args, **kwargs):
             tree_map(lambda first, again: first.copy_(again), results[0], results.pop())
 
     streams.launch(HEAVY_SECONDS * is_heavy, compute)
-    given = {id(twins[id(tensor)]): tensor for tensor in ours}
+    given = {id(on_host[id(tensor)]): tensor for tensor in ours}
 
     def returned(value):
         tensor = given.get(id(value))
@@ -129,7 +131,7 @@ def _cross(direction, size):
     assert not streams.is_capturing(), "a blocking copy during a capture"
     streams.wait(streams.current())
     if size:
-        CROSSINGS.append((direction, size))
+        TRANSFERS.append((direction, size))
 
 
 def _copy(source, destination, non_blocking=False):
