@@ -20,14 +20,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 from torch_device import DEVICE, ON_GPU
 
 CALLS, REPEATS = 2000, 15
-COLUMNS = (
-    "alone",
-    "wall round",
-    "synced round",
-    "attributed",
-    "torch.profiler",
-    "with its summary",
-)
+COLUMNS = ("alone", "wall round", "synced round", "in slots", "torch.profiler", "with summary")
 
 
 class Loop:

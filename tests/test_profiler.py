@@ -124,6 +124,15 @@ def test_the_functions_of_a_notebook_s_cells_are_funcs(toy, tmp_path, capsys):
     assert "  stage " in report
 
 
+def test_ipython_s_cells_go_by_their_numbers(toy, tmp_path):
+    code = f"""if True:
+        from IPython import InteractiveShell
+        for cell in ("pass", {CELLS!r}):
+            InteractiveShell.instance().run_cell(cell, store_history=True)
+    """
+    assert "In[2]:5" in python("-c", code, env=os.environ | {"IPYTHONDIR": str(tmp_path)})
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_leaves_the_block_quietly(toy):
     code = """if True:

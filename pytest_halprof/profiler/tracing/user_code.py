@@ -4,6 +4,7 @@ import configparser
 import json
 import os
 import re
+import sys
 import sysconfig
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -42,6 +43,9 @@ class UserCode:
 
     def display_path(self, filename: str) -> str:
         if _INTERACTIVE.search(filename):
+            with suppress(KeyError, AttributeError, TypeError):  # No IPython, or an old one.
+                shell = sys.modules["IPython"].get_ipython()
+                return str(shell.compile.format_code_name(filename)[1])  # Such as In[2].
             return os.path.basename(filename)
         path = _real_path(filename)
         return (
