@@ -60,7 +60,7 @@ CASES = {
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("case", CASES)
-def test_a_crossing_is_exact(case, mode):
+def test_a_transfer_is_exact(case, mode):
     function, expected = CASES[case]
     with mode():
         profile = measure(function, rounds=2, calibrates=False)

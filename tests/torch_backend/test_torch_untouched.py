@@ -10,8 +10,10 @@ import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 from profiling import NOWHERE, copies, measure, paths, slot
+from pytest_halprof import Profiler
 from pytest_halprof.backends.torch import accelerator
 from pytest_halprof.runner.measurement import Measurement
 from pytest_halprof.runner.plan import Plan
@@ -179,6 +181,16 @@ def test_higher_order_and_batched_ops_work():
         return chosen, torch.vmap(torch.func.grad(torch.sin))(data)
 
     exactly_equal(result_of(compute), compute())
+
+
+def test_a_mode_that_ends_after_a_profiler_has_started_takes_only_itself_off():
+    x, profiler = torch.ones(3, 3).to(DEVICE), Profiler()
+    with FlopCounterMode(display=False) as flops:
+        profiler.start()
+        x @ x
+    (x @ x).cpu()
+    assert (profiler.stop().counts["copies_to_host"], flops.get_total_flops()) == (1, 54)
+    assert torch._C._len_torch_dispatch_stack() == 0
 
 
 def test_the_users_own_mode_still_sees_every_op():

@@ -85,7 +85,10 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         """Returns what undoes it. Call that on the same thread."""
         uploaded_by_op = _C._only_lift_cpu_tensors()
         _C._set_only_lift_cpu_tensors(True)
-        _C._push_on_torch_dispatch_stack(self)
+        # Under the user's modes: leaving one of those pops whatever is on top.
+        above = [_C._pop_torch_dispatch_stack(None) for _ in range(_C._len_torch_dispatch_stack())]
+        for mode in (self, *reversed(above)):
+            _C._push_on_torch_dispatch_stack(mode)
 
         def leave() -> None:
             self._remove()
