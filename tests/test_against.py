@@ -11,6 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from profiling import measure, paths, spend
+from pytest_halprof.checks.evaluate import with_failed_test
+from pytest_halprof.checks.policy import Policy
+from pytest_halprof.revisions.pooling import evaluate_runs
+
 # The processes inherit no patches, so the project's own conftest sets the scripted clock.
 CONFTEST = """
 from functools import partial
@@ -294,3 +299,21 @@ def test_outside_a_repository(repository, tmp_path):
     repository.variables["GIT_CEILING_DIRECTORIES"] = str(tmp_path.parent)
     status, output = repository.against("HEAD", folder="..")
     assert (status, "inside a git checkout" in output) == (2, True)
+
+
+@pytest.mark.parametrize("later", [["slow"], ["slow", "fast"]])
+def test_a_later_process_that_fails_with_other_funcs_gives_the_slots_and_the_tree(later):
+    def fast():
+        spend(1)
+
+    def slow():
+        spend(20)
+
+    def run(names):
+        for name in names:
+            {"fast": fast, "slow": slow}[name]()
+
+    first, second = (measure(run, names, scripted=True) for names in (["fast", "slow"], later))
+    profile = evaluate_runs([first, with_failed_test(second)], (), Policy(), "here")
+    assert (profile.test_passed, paths(profile)) == (False, paths(second))
+    assert profile.tree[1].samples_s == (0.02,) * 10

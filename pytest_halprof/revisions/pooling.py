@@ -61,7 +61,7 @@ def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
         totals=totals,
         tree=tuple(
             _node([known.get(path) for known in by_path], node, lengths)
-            for path, node in by_path[0].items()
+            for path, node in _by_path(first).items()
         ),
         counts={
             name: None if None in figures else max(filter(None, figures), default=0)
