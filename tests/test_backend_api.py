@@ -1,8 +1,11 @@
 """Back ends from other packages, and the contract that all must keep."""
 
+import importlib
 import sys
 from pathlib import Path
 
+import numpy as np
+import pyopencl.array as cl_array
 import pytest
 
 from projects import failure, passes
@@ -119,7 +122,7 @@ def test_a_back_end_that_cannot_be_loaded_is_named(project, acme, halprof_comman
         "def memory_of(value): pass",
         "def memory_of(value): pass\ndef create(recorder): return 1",
         API + "def create(_): raise HookError('Too old.')",
-        API + "def create(_): return Backend()",
+        API + "def memory_of(_): pass\ndef create(_): return Backend()",
     ],
 )
 def test_a_back_end_that_cannot_attach_fails_only_its_library_s_tests(scripted, acme, adapter):
@@ -129,3 +132,27 @@ def test_a_back_end_that_cannot_attach_fails_only_its_library_s_tests(scripted, 
     result = scripted.check()
     result.assert_outcomes(passed=1, failed=1)
     assert "acme-gpu" in failure(result)
+
+
+def test_counts_are_null_when_part_of_the_work_was_not_seen(acme, queue):
+    acme(acme_spec=SPEC.format("acme", "acme"), acme_adapter="1 / 0", acme="def run(): pass")
+    library = importlib.import_module("acme")
+    with Profiler() as profiler:
+        cl_array.to_device(queue, np.ones(1))
+        library.run()
+    assert (profiler.profile.failures, set(profiler.profile.counts.values())) == (
+        ("error",),
+        {None},
+    )
+
+
+def test_a_count_that_is_not_in_the_table_is_an_error(toy, monkeypatch):
+    from halprof_toy import adapter
+
+    def launch(self, name, seconds):
+        self.recorder.count(adapter.DEVICE, "copies_to_host")
+
+    monkeypatch.setattr(adapter.ToyBackend, "launch", launch)
+    with Profiler() as profiler:
+        toy.launch("blur", 0)
+    assert "toy reports 'copies_to_host'" in profiler.profile.errors[0]

@@ -74,6 +74,17 @@ def test_an_exception_passes_through_and_the_profile_is_kept(toy):
     assert copies(profiler.profile)[0][2:] == (1, 8)
 
 
+def test_a_device_that_is_lost_does_not_hide_the_first_error(toy, monkeypatch, tmp_path):
+    def lose_the_device():
+        toy.to_device(bytes(8))
+        monkeypatch.setattr(toy, "synchronize", lambda: 1 / 0)
+        raise KeyError
+
+    with pytest.raises(KeyError), Profiler(root=tmp_path) as profiler:
+        lose_the_device()
+    assert profiler.profile.counts["bytes_to_device"] == 8
+
+
 def test_misuse_is_named_and_does_no_harm(toy):
     profiler, errors = Profiler(), []
 

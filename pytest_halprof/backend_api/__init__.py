@@ -1,5 +1,6 @@
 """What a back end implements, and what it may call. docs/backends.md shows how to write one."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -82,7 +83,7 @@ class Recorder(Protocol):
 
     @property
     def lock(self) -> AbstractContextManager[None]:
-        """Re-entrant. While a thread holds it, its funcs get only the times that it reports."""
+        """Re-entrant. It stops this thread's clock, so a hook's own time is in no slot."""
 
     def timed(self, call: Callable[[], _T], wait: Callable[[], object]) -> tuple[_T, int]:
         """Waits for earlier work, calls, and waits again. Returns the result and `elapsed`."""
@@ -126,23 +127,26 @@ class CalibrationWork(Protocol):
         """To the device and back."""
 
 
-class Backend:
-    """Lives for one measurement, from `attach` to `detach`. Override what is needed."""
+class Backend(ABC):
+    """Lives for one measurement, from `attach` to `detach`."""
 
-    def attach(self) -> None:
+    def attach(self) -> None:  # noqa: B027
         """Set the hooks, or raise HookError."""
 
+    @abstractmethod
     def detach(self) -> None:
         """Remove the hooks. This may be called twice, or after a failed `attach`."""
 
+    @abstractmethod
     def set_synced(self, synced: bool) -> None:
         """From now on, either wait for each command and report it, or stay out of the way."""
 
+    @abstractmethod
     def synchronize(self) -> None:
         """Wait for all queued work, as far as that cannot deadlock."""
 
     def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
-        """One for each of these that is its own. With none, a slow device looks like slow code."""
+        """The work for each of this back end's devices among those that the call used."""
         return []
 
 

@@ -68,7 +68,7 @@ class ExtendedRecorder(Recorder, Protocol):
 
     @property
     def wants_each_event(self) -> bool:
-        """While it does, the `relauncher` must not take any launch."""
+        """True while a timeline is recorded, when no launch may go to the `relauncher`."""
 
     def relauncher(
         self, launches: list[Launch], wait_list_at: int, otherwise: Callable[..., Any]

@@ -37,6 +37,6 @@ def try_at_each_event(attempt: Callable[[], bool]) -> None:
 
 
 def make_attempt(*event: object) -> None:
-    """A tracked call may take this off a thread, and the attempt is then dropped."""
+    """The profile hook of `try_at_each_event`. A tracker may replace it, ending the attempts."""
     if _this_thread.attempt() and sys.getprofile() is make_attempt:
         sys.setprofile(None)

@@ -40,7 +40,9 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
             siblings = by_test.setdefault(split_test_id(profile.id)[1], {})
             own = [entry for entry in siblings.values() if entry.label == profile.label]
             accepted = accept(profile, own, with_times)
-            siblings.update({key: _rearmed(entry, profile) for key, entry in siblings.items()})
+            siblings.update(
+                {key: _without_old_fallback(entry, profile) for key, entry in siblings.items()}
+            )
             siblings[accepted.key] = accepted
         return [entry for siblings in by_test.values() for entry in siblings.values()]
 
@@ -48,7 +50,7 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
 
 
 def as_baseline(profile: Profile) -> Entry:
-    """For a comparison on the spot, which need not be sparing with rounds."""
+    """A baseline that is never written, and so can keep many more rounds."""
     return accept(profile, (), most_rounds=_ROUNDS_IN_MEMORY)
 
 
@@ -58,7 +60,7 @@ def has_judged_times(profile: Profile) -> bool:
 
 
 def is_recorded_afresh(profile: Profile, slot: Slot) -> bool:
-    """Whether an update stores this time. Keeping the rest lets creep add up until it is caught."""
+    """Whether an update stores this time. An unchanged one stays, so small slowdowns add up."""
     if not slot.samples_s or slot.time_verdict is None:
         return False
     if slot.time_verdict == "inconclusive":
@@ -107,8 +109,8 @@ def accept(
     )
 
 
-def _rearmed(entry: Entry, profile: Profile) -> Entry:
-    """An accepted fall-back fails again once the machine that had it has its device back."""
+def _without_old_fallback(entry: Entry, profile: Profile) -> Entry:
+    """Withdraws the acceptance of a missing back end, if this machine now uses it again."""
     is_from_here = any(f" + {profile.machine}".endswith(f" + {m.machine}") for m in entry.machines)
     if entry.label != profile.label or (entry.machines and not is_from_here):
         return entry

@@ -156,7 +156,7 @@ def _obstacle(
 def _is_missed_by(
     budget: Budget, unobserved: Unobserved, has_matches: bool, searched: set[str | None]
 ) -> bool:
-    """Whether the budget is meant to limit that work. A name that matches elsewhere is not."""
+    """Whether the budget could match that unseen work. Not if it names a slot that was seen."""
     if unobserved.is_certain and not unobserved.func_ids:
         needs_funcs = budget.within is not None or "." in budget.pattern
         return budget.kind in unobserved.kinds or (needs_funcs and "func" in unobserved.kinds)

@@ -73,7 +73,7 @@ def _verdict(count: Count, now: int | None, stored: int | None) -> Verdict:
 
 
 class _CopyJudge:
-    """The totals decide and the slots explain."""
+    """Judges each direction's total. A buffer gets a verdict only if it changed the same way."""
 
     def __init__(self, measured: Measured, entry: Entry | None) -> None:
         self.stored = {copy.key: copy for copy in entry.copies} if entry else {}

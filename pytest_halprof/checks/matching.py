@@ -24,7 +24,7 @@ def vanished_backends(measured: Measured, entries: Sequence[Entry]) -> tuple[str
 
 
 def entry_with_fewer_backends(measured: Measured, entries: Sequence[Entry]) -> Entry | None:
-    """A back end that has joined since brings copies that nobody has accepted yet."""
+    """The entry to compare with when a back end is new, so that its copies count as added."""
     fewer = [entry for entry in entries if set(entry.backends) < set(measured.backends)]
     entry = max(fewer, key=lambda entry: len(entry.backends), default=None)
     if entry is None or entry.backends:

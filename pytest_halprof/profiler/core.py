@@ -12,6 +12,7 @@ from typing import Any
 from pytest_halprof.backend_api import CalibrationWork
 from pytest_halprof.backend_api.extended import Clock
 from pytest_halprof.errors import UsageError
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.measured import (
     Measured,
     MeasuredSlot,
@@ -120,7 +121,7 @@ class ProfilerCore:
             self.backends.synchronize()
 
     def clean_up(self) -> None:
-        """After any call, tracked or not."""
+        """Waits for the device and lets the back ends drop what a call left behind."""
         self.synchronize()
         for backend in self.backends.extended:
             backend.end_round()
@@ -137,7 +138,9 @@ class ProfilerCore:
         fields |= summarize(recorder.root, rounds, devices, wall, self._user_code.display_path)
         slots = fields["slots"]
         unhooked = self.backends.failures.items()
-        errors = (why for spec, why in unhooked if spec.library in libraries.packages)
+        errors = (*(why for s, why in unhooked if s.library in libraries.packages), *remarks.errors)
+        hidden = {kind for work in remarks.unobserved() if work.is_certain for kind in work.kinds}
+        fields["counts"] |= {c.name: None for c in COUNTS if errors or c.storage in hidden}
         versions = {version for device in devices for version in device.versions}
         used = (spec for spec in installed().packages if spec.name in fields["backends"])
         unwatched = list(map(_unobserved_in, sorted(libraries.unwatched)))
@@ -151,7 +154,7 @@ class ProfilerCore:
             page_faults=median_low(self._page_faults),
             timeline=tuple(recorder.timeline.events(slots)),
             timeline_is_cut=recorder.timeline.is_cut,
-            errors=(*errors, *remarks.errors),
+            errors=errors,
             blind_spots=(
                 *(f"{s.name} cannot see {s.blind_spots}" for s in used),
                 *remarks.blind_spots,

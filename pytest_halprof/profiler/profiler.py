@@ -6,7 +6,7 @@ from html import escape
 from os import PathLike
 from pathlib import Path
 from threading import get_ident
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pytest_halprof.checks.evaluate import Subject, evaluate
 from pytest_halprof.checks.policy import Policy
@@ -49,16 +49,16 @@ class Profiler:
         self._profile: Profile | None = None
 
     def start(self) -> None:
-        core = ProfilerCore(self._root, None, self._modules, self._names, most_events=_MOST_EVENTS)
-        core.recorder.needs_times = False
+        options: dict[str, Any] = {"needs_times": False, "most_events": _MOST_EVENTS}
+        core = ProfilerCore(self._root, None, self._modules, self._names, **options)
         core.attach()
         self._running[get_ident()], self._profile = core, None
         try:
             list(core.funcs.user_frames(sys._getframe()))  # No call will show what these use.
             core.backends.set_synced(True)
             core.start_round()
-        except BaseException:
-            self.__exit__()
+        except BaseException as error:
+            self.__exit__(type(error))
             raise
 
     def stop(self) -> Profile:
@@ -69,13 +69,15 @@ class Profiler:
         self.start()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error_type: object = None, *details: object) -> None:
         if (core := self._running.pop(get_ident(), None)) is None:
             raise UsageError("This Profiler is not running on this thread. Call start() first.")
         try:
-            core.stop_round()
+            # After an error a wait may raise too, and would hide the first.
+            core.stop_round(has_ended_well=error_type is None)
             if core.recorder.synced_ns:  # Not in a forked child, which must leave the device alone.
-                core.clean_up()
+                if error_type is None:
+                    core.clean_up()
                 measured = core.measured(wall_total(()), {_SINGLE_RUN: "single-run"}, passes=(1,))
                 policy = Policy(muted=("no-device",))
                 self._profile = evaluate(Subject(self._title), measured, (), policy)

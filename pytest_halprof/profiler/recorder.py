@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pytest_halprof.backend_api import Copy, Device, PendingEvent
 from pytest_halprof.backend_api.extended import Clock, Launch, Part, PastCopy, Span, Watcher
+from pytest_halprof.model.counts import TALLIED
 from pytest_halprof.model.names import Kind
 from pytest_halprof.profiler.active_backends import ActiveBackends
 from pytest_halprof.profiler.call_tree import Branch
@@ -45,6 +46,7 @@ __tracebackhide__ = True
 _T = TypeVar("_T")
 # A longer launch hides the cost of the general path, which also counts its page faults.
 _TINY_LAUNCH_NS = 200_000
+_UNKNOWN_COUNT = "which its device or this pytest-halprof does not list. Upgrade them both."
 _COPY_BETWEEN_CALLS = (
     "A worker thread made a copy between two calls, and it is not counted. If the call started it, "
     "wait for the worker before returning."
@@ -308,7 +310,9 @@ class Recorder:
         return None
 
     def count(self, device: Device, name: str, amount: int = 1) -> None:
-        if self.is_tracking:
+        if name not in TALLIED or name not in device.counts:
+            self.fail(f"The back end {device.backend} reports {name!r}, {_UNKNOWN_COUNT}")
+        elif self.is_tracking:
             _, parent, func, _ = self._cause(device)
             tally = parent.child("count", name, func)
             _note_line(tally, next(self._funcs.user_frames(sys._getframe()), None), amount)

@@ -67,6 +67,9 @@ class TorchBackend(ExtendedBackend):
     def detach(self) -> None:
         self.set_tracking(False)
 
+    def set_synced(self, synced: bool) -> None:
+        """The dispatch mode is on only in tracked calls, which are all synced."""
+
     def set_tracking(self, is_tracking: bool) -> None:
         self._tracking.close()
         self._thread = get_ident() if is_tracking else None

@@ -104,7 +104,7 @@ def _full_bands(before: list[float], now: list[float]) -> Iterator[tuple[float, 
 
 
 def _quiet_bands(before: list[float], now: list[float]) -> Iterator[tuple[float, float]]:
-    """Up to just above the lowest of these sorted levels at which both runs have enough rounds."""
+    """Ranges of calibration levels that hold the quietest few rounds of both runs."""
     if min(len(before), len(now)) >= _FEWEST_ALIKE:
         enough = max(before[_FEWEST_ALIKE - 1], now[_FEWEST_ALIKE - 1])
         highs = (enough + margin for margin in _QUIET_MARGINS)

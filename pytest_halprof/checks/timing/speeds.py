@@ -23,8 +23,9 @@ class Speeds(NamedTuple):
 
 
 def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> Speeds:
-    """Work that waits on latency hardly feels a busy neighbour; the calibration feels it in full.
+    """Bounds on how much the machine's change in speed has changed a slot's time.
 
+    A busy neighbour slows the calibration in full, and work that waits on latency hardly at all.
     Copies are much alike, so a faster calibration lowers `most` for them, down to `lowest_most`.
     """
     ratios = {

@@ -109,7 +109,7 @@ def judge_times(before: Rounds, now: Rounds, passes: Sequence[int], rule: Rule) 
 
 
 def _sharpest_comparison(before: Rounds, now: Rounds, rule: Rule) -> "_Comparison":
-    """The comparison with the narrowest interval. Where that lies plays no part."""
+    """Of several choices of rounds, the one with the narrowest interval, whatever its verdict."""
     shares = known_shares(rule.shares, before, now)
     usable = before.with_fewest_faults(), now.while_steady(shares).with_fewest_faults()
     quiet_s = quiet_host_s(shares, before, now)

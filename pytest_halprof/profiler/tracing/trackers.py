@@ -105,7 +105,7 @@ class ProfileTracker:
     close = stop
 
     def _report_unreached(self) -> None:
-        """A plugin's own thread, as many have, runs no func."""
+        """Notes threads that cannot be tracked. Only a pool's or the user's can hide funcs."""
         self._recorder.blind_spot(_UNREACHED)
         frames = [frame for stack in other_stacks().values() for frame in stack]
         packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames}
