@@ -13,8 +13,9 @@ TORCH ?= torch==2.13.0
 HELPERS := $(wildcard pytest_halprof/*/*.c pytest_halprof/*/*/*.c)
 # A driver that fails gives its compiler's log, which matters only if no other works.
 doctor = $(BIN)/halprof doctor >$(VENV)/doctor.txt 2>&1
-# Each process holds the device libraries, so more than a few gain little.
-pytest = $(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
+# Each process holds the device libraries, so more than a few gain little. Without bytecode, each of
+# the many processes that the tests start would compile this package and pytest's plugins again.
+pytest = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
 install = $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test test-torch test-all test-gpu lint benchmark benchmark-torch

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import pkgutil
@@ -81,6 +82,12 @@ def _only_its_own_back_end(request, monkeypatch):
     for spec in list(installed) if request.path.parent == Path(__file__).parent else ():
         if spec.name != "opencl" and spec.library in sys.modules:
             monkeypatch.delitem(installed, spec)
+
+
+def pytest_collection_finish():
+    # Or every full collection of garbage would walk all the libraries' objects.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

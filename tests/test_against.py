@@ -25,10 +25,10 @@ real = item_profiler.Measurement
 scripted = {"clock": CLOCK, "calibrates": False}
 item_profiler.Measurement = lambda *a, **k: real(*a, **k | scripted)
 """
-ONE_PAIR = """
+FEWER_PAIRS = """
 from pytest_halprof.cli.main import main
 from pytest_halprof.revisions import comparison
-comparison.FEWEST_PAIRS = comparison.CONFIRMING_PAIRS = 1
+comparison.FEWEST_PAIRS = comparison.CONFIRMING_PAIRS = {}
 raise SystemExit(main())
 """
 CODE = "from profiling import spend\ndef stage(): spend({})\n"
@@ -82,9 +82,9 @@ class Repository:
         pip = [self.python, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
         subprocess.run([*pip, *options, self.root], check=True, capture_output=True)
 
-    def against(self, *arguments, folder=".", in_full=False):
+    def against(self, *arguments, folder=".", pairs=1):
         """On the scripted clock, one pair of processes tells as much as four."""
-        start = ("-m", "pytest_halprof") if in_full else ("-c", ONE_PAIR)
+        start = ("-c", FEWER_PAIRS.format(pairs)) if pairs else ("-m", "pytest_halprof")
         run = subprocess.run(
             [self.python, "-B", "-P", *start, "against", *map(str, arguments)],
             cwd=self.root / folder,
@@ -115,7 +115,7 @@ def test_a_slowdown_fails_after_alternating_runs_and_the_checkout_is_untouched(r
     repository.write({"product.py": CODE.format(12), ".halprof/tests/test_it.py.json": "damaged"})
     before = repository.snapshot()
     status, output = repository.against(
-        "HEAD", "--tolerance=10%", "-n2", "--halprof-strict", in_full=True
+        "HEAD", "--tolerance=10%", "-n2", "--halprof-strict", pairs=None
     )
     assert status == 1
     assert "func stage is slower than the baseline: 12.0 ms against 10.0 ms (+20%)" in output
@@ -129,7 +129,7 @@ def test_the_projects_own_settings_hold_and_the_results_can_be_kept(repository, 
     repository.write({"product.py": CODE.format(14), "pytest.ini": ini})
     results = tmp_path / "results.json"
     arguments = repository.root / "tests/test_it.py", f"--halprof-json={results}"
-    status, output = repository.against("HEAD", *arguments, folder="tests", in_full=True)
+    status, output = repository.against("HEAD", *arguments, folder="tests", pairs=2)
     assert (status, "measured in 2 pairs" in output) == (0, True)
     (test,) = json.loads(results.read_text())["tests"]
     assert (len(test["passes"]), test["slots"][0]["baseline_time_s"]) == (2, 0.01)
@@ -173,7 +173,7 @@ def test_settings_and_arguments_that_must_not_hide_a_slowdown(repository):
     repository.write({"tests/test_a.py": TEST, "product.py": CODE.format(50), "pytest.ini": ini})
     repository.write({"../outside/test_other.py": "def test_other(): pass"})
     options = "-x", "-p", "no:cacheprovider", "--strict-config", "--ignore=../outside"
-    status, output = repository.against("HEAD", *options, in_full=True)
+    status, output = repository.against("HEAD", *options, pairs=2)
     assert (status, "2 failed a check" in output) == (1, True)
 
 

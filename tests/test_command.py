@@ -86,8 +86,8 @@ def test_a_program_that_goes_wrong_fails_and_is_not_recorded(project, program, s
 
 def test_a_time_out_stops_its_children_too(project, program):
     script = "import time\nif not os.fork(): print(os.getpid(), file=open('pid', 'w'), flush=True)"
-    program(f"{script}\ntime.sleep(60)", "timeout='5s'")
-    assert "was stopped after 5.00 s. If it needs longer, set timeout=." in failure(project.run())
+    program(f"{script}\ntime.sleep(60)", "timeout='3s'")
+    assert "was stopped after 3.00 s. If it needs longer, set timeout=." in failure(project.run())
     status = Path("/proc", (project.root / "pid").read_text().strip(), "cmdline")
     deadline = time.monotonic() + 20
     while os.path.exists(status) and status.read_bytes():

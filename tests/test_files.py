@@ -241,7 +241,7 @@ def test_a_results_file_round_trips():
 )
 def test_a_large_damaged_file_is_named_under_a_memory_limit(tmp_path, name, start, repeated, cause):
     (tmp_path / name).write_text(start + repeated * (30_000_000 // len(repeated)))
-    limited = ["sh", "-c", 'ulimit -v 700000 && exec "$@"', "sh"]
+    limited = ["sh", "-c", 'ulimit -v 500000 && exec "$@"', "sh"]
     command = [*limited, sys.executable, "-m", "pytest_halprof", "show", tmp_path / name]
     run = subprocess.run(command, capture_output=True, text=True)
     assert (run.returncode, cause in run.stderr) == (2, True), run.stderr

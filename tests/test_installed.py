@@ -47,7 +47,8 @@ def run(*command, cwd=None, status=0, **variables):
 
 
 @pytest.fixture
-def source(pytestconfig, tmp_path):
+def source(pytestconfig, tmp_path, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-O0")  # It builds sooner.
     folder = tmp_path / "source"
     litter = shutil.ignore_patterns("__pycache__", "*.so")
     shutil.copytree(

@@ -3,6 +3,7 @@
 import functools
 import gc
 import sys
+from types import ModuleType
 
 import numpy as np
 import pyopencl as cl
@@ -16,8 +17,6 @@ from pytest_halprof.backends.opencl.commands import COMMANDS
 FLAGS, MAP = cl.mem_flags, cl.map_flags
 RGBA = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
 seen = functools.partial(measure, rounds=2, warmup=1)
-
-launch = None
 
 
 def test_every_enqueue_function_is_known():
@@ -173,9 +172,10 @@ def test_launches_and_copies_inside_pyopencls_own_library(queue):
     assert [s.name for s in profile.slots if s.kind == "func"] == ["total"]
 
 
-def test_launches_through_aliases(device, queue, monkeypatch):
-    # Not for good: an alias makes every measurement in this process search the heap.
-    monkeypatch.setitem(globals(), "launch", cl.enqueue_nd_range_kernel)
+def test_launches_through_aliases(device, queue):
+    # Not in this module, where it would make every measurement in the process search the heap.
+    module = ModuleType("module")
+    exec("from pyopencl import enqueue_nd_range_kernel as launch", vars(module))
 
     class Runner:
         def __init__(self):
@@ -184,12 +184,12 @@ def test_launches_through_aliases(device, queue, monkeypatch):
     runner, enclosed = Runner(), cl.enqueue_nd_range_kernel
 
     def pipeline():
-        for way in (launch, runner.launch, enclosed, cl.enqueue_nd_range_kernel):
+        for way in (module.launch, runner.launch, enclosed, cl.enqueue_nd_range_kernel):
             way(queue, device.bump, (1,), None)
 
     profile = seen(pipeline)
     assert (slot(profile, "kernel", "bump").count, profile.warnings) == (4, ())
-    assert launch is runner.launch is enclosed is cl._cl.enqueue_nd_range_kernel
+    assert module.launch is runner.launch is enclosed is cl._cl.enqueue_nd_range_kernel
 
 
 def test_an_alias_out_of_reach_is_pointed_out(device, queue):

@@ -8,7 +8,7 @@ import pytest
 
 from profiling import CLOCK, MACHINE, spend
 from projects import failure, passes
-from pytest_halprof.profiler import machine
+from pytest_halprof.profiler import discovery, machine
 from pytest_halprof.runner import stopping
 
 pytestmark = pytest.mark.most_rounds(200)
@@ -102,7 +102,9 @@ def test_it_waits_for_a_slow_spell_to_end(scripted, stages):
 
 
 @pytest.mark.most_rounds(stopping._MOST_ROUNDS)
-def test_a_short_call_outwaits_a_burst_that_the_calibration_does_not_feel(scripted):
+def test_a_short_call_outwaits_a_burst_that_the_calibration_does_not_feel(scripted, monkeypatch):
+    for spec in list(backends := discovery.installed().packages):
+        monkeypatch.delitem(backends, spec)  # Their hooks would slow these many calls.
     source = """
         from profiling import CLOCK
         START = CLOCK.now

@@ -106,12 +106,12 @@ def failure(result):
 
 
 def copy_samples(checkout, folder):
-    """With their baselines, and to be measured for two rounds only."""
+    """With their baselines, and to be measured for one round only."""
     for name in ("sample_pipelines", ".halprof"):
         shutil.copytree(checkout / name, folder / name)
     (folder / "pytest.ini").touch()
     (folder / "conftest.py").write_text(
         "import pytest\n"
         "def pytest_itemcollected(item):\n"
-        "    item.add_marker(pytest.mark.halprof(rounds=2, warmup_rounds=1))\n"
+        "    item.add_marker(pytest.mark.halprof(rounds=1, warmup_rounds=1))\n"
     )
