@@ -62,10 +62,11 @@ def parse_budget(keywords: Mapping[str, object]) -> Budget:
         raise UsageError("A budget needs a limit, such as max_time, max_count or max_bytes.")
     if "max_bytes" in limits and kind not in ("to_device", "to_host"):
         raise UsageError("max_bytes applies to copies. Add to_device= or to_host=.")
-    for key in limits.keys() & COUNT_LIMITS if kind else ():
-        raise UsageError(f"{key} takes no {kind}=. To narrow it to a func, use within=.")
-    for key in ("max_count", "within") if limits.keys() - COUNT_LIMITS else ():
-        if key in given and kind is None:
+    of_counts = [key for key in limits if key in COUNT_LIMITS]
+    if kind and of_counts:
+        raise UsageError(f"{of_counts[0]} takes no {kind}=. To narrow it to a func, use within=.")
+    for key in ("max_count", "within"):
+        if key in given and kind is None and len(of_counts) < len(limits):
             raise UsageError(f"{key} needs a selector: func=, kernel=, to_device= or to_host=.")
     pattern = names[kind] if kind else ""
     return Budget(kind, pattern, limits, *(names.get(key) for key in _NARROWERS))

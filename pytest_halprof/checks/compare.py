@@ -92,13 +92,11 @@ class _CopyJudge:
         )
 
     def _change(self, slot: MeasuredSlot) -> Verdict:
-        verdicts = {
-            _verdict(
-                count, getattr(slot, field) or 0, getattr(self.stored.get(slot.key), field, None)
-            )
-            for count in COUNTS
-            if count.storage == slot.kind and (field := SLOT_FIELDS[count.unit])
-        }
+        stored, verdicts = self.stored.get(slot.key), []
+        for count in (count for count in COUNTS if count.storage == slot.kind):
+            field = SLOT_FIELDS[count.unit]
+            now, before = getattr(slot, field) or 0, getattr(stored, field, None)
+            verdicts.append(_verdict(count, now, before))
         return min(verdicts, key=get_args(Verdict).index, default="new")
 
 

@@ -1,8 +1,8 @@
 /* Times a tiny kernel that its func has launched before in this round.
  *
  * This is the lock, `start_when_idle` and `Recorder.kernel` in one step. In Python they add a
- * third to such a launch, even what is off the clock, since it cools the caches for the next. Any other
- * call is passed on to the Python code, which also serves where this could not be compiled.
+ * third to such a launch, even what is off the clock, since it cools the caches for the next. Any
+ * other call is passed on to the Python code, which also serves where this could not be compiled.
  */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>

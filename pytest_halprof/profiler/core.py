@@ -139,7 +139,8 @@ class ProfilerCore:
         slots = fields["slots"]
         unhooked = self.backends.failures.items()
         errors = (*(why for s, why in unhooked if s.library in libraries.packages), *remarks.errors)
-        hidden = {kind for work in remarks.unobserved() if work.is_certain for kind in work.kinds}
+        unobserved = list(remarks.unobserved())
+        hidden = {kind for work in unobserved if work.is_certain for kind in work.kinds}
         fields["counts"] |= {c.name: None for c in COUNTS if errors or c.storage in hidden}
         versions = {version for device in devices for version in device.versions}
         used = (spec for spec in installed().packages if spec.name in fields["backends"])
@@ -159,7 +160,7 @@ class ProfilerCore:
                 *(f"{s.name} cannot see {s.blind_spots}" for s in used),
                 *remarks.blind_spots,
             ),
-            unobserved=(*remarks.unobserved(), *unwatched),
+            unobserved=(*unobserved, *unwatched),
             unwatched=tuple(sorted(libraries.unwatched)),
         )
 

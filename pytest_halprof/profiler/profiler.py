@@ -6,7 +6,7 @@ from html import escape
 from os import PathLike
 from pathlib import Path
 from threading import get_ident
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from pytest_halprof.checks.evaluate import Subject, evaluate
 from pytest_halprof.checks.policy import Policy
@@ -49,8 +49,13 @@ class Profiler:
         self._profile: Profile | None = None
 
     def start(self) -> None:
-        options: dict[str, Any] = {"needs_times": False, "most_events": _MOST_EVENTS}
-        core = ProfilerCore(self._root, None, self._modules, self._names, **options)
+        core = ProfilerCore(
+            self._root,
+            packages=self._modules,
+            names=self._names,
+            needs_times=False,
+            most_events=_MOST_EVENTS,
+        )
         core.attach()
         self._running[get_ident()], self._profile = core, None
         try:

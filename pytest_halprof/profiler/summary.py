@@ -188,5 +188,9 @@ def _sites(
         counts.update([definition] if definition else branch.most_per_line)
         sizes.update(branch.most_bytes_per_line)
     for line, count in counts.most_common():
-        figures = (count, sizes[line]) if kind in DIRECTIONS else (sizes[line],) * (kind == "count")
+        figures: tuple[int, ...] = ()
+        if kind in DIRECTIONS:
+            figures = count, sizes[line]
+        elif kind == "count":
+            figures = (sizes[line],)
         yield Site(storable(display_path(line[0])), line[1], *figures)

@@ -82,11 +82,8 @@ def _budgets(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
 
 def _counts(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     for name, count in TALLIED.items():
-        verdict, figures = (
-            profile.count_verdicts.get(name),
-            (profile.counts, profile.baseline_counts),
-        )
-        now, before = figure_words(count.unit, *(known.get(name) or 0 for known in figures))
+        verdict, stored = profile.count_verdicts.get(name), profile.baseline_counts.get(name, 0)
+        now, before = figure_words(count.unit, profile.counts.get(name) or 0, stored)
         if verdict == "regressed" and count.check in failures:
             yield f"More {name} than the baseline: {now}, against {before}. {count.remedy}".strip()
             yield from _tallies(
