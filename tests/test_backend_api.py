@@ -24,7 +24,7 @@ TEST = """
 CONTRACT = """
     from pytest_halprof.backend_api.contract import BackendContract
     class TestToy(BackendContract):
-        entry_point = "toy"
+        backend = "toy"
 """
 API = "from pytest_halprof.backend_api import *\n"
 SPEC = API + "SPEC = BackendSpec({!r}, {!r}, 'acme_adapter', '')"
@@ -32,11 +32,11 @@ SPEC = API + "SPEC = BackendSpec({!r}, {!r}, 'acme_adapter', '')"
 
 @pytest.mark.usefixtures("toy")
 class TestToy(BackendContract):
-    entry_point = "toy"
+    backend = "toy"
 
 
 class TestOpenCL(BackendContract):
-    entry_point = "opencl"
+    backend = "opencl"
 
 
 def test_the_toy_back_end_is_small():

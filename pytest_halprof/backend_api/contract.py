@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,6 +10,7 @@ import pytest
 
 from pytest_halprof.backend_api import Adapter, BackendSpec, SelfTest
 from pytest_halprof.profiler.core import ProfilerCore
+from pytest_halprof.profiler.discovery import installed, require_all_loaded
 from pytest_halprof.runner.measurement import Measurement
 from pytest_halprof.runner.plan import Plan
 from pytest_halprof.runner.workload import Workload
@@ -18,12 +19,13 @@ from pytest_halprof.runner.workload import Workload
 class BackendContract:
     """Runs the adapter's `self_tests`, so it needs a device."""
 
-    entry_point: str
-    """The back end's name in the group `halprof.backends`."""
+    backend: str
+    """The `name` in its `BackendSpec`."""
 
     @pytest.fixture
     def spec(self) -> BackendSpec:
-        spec: BackendSpec = metadata.entry_points(group="halprof.backends")[self.entry_point].load()
+        require_all_loaded()
+        spec = {spec.name: spec for spec in installed().packages}[self.backend]
         import_module(spec.library)
         return spec
 
@@ -38,8 +40,8 @@ class BackendContract:
         return tests
 
     def test_the_entry_point_does_not_import_the_library(self, spec: BackendSpec) -> None:
-        module = metadata.entry_points(group="halprof.backends")[self.entry_point].module
-        code = f"import sys, {module}; sys.exit({spec.library!r} in sys.modules)"
+        load = f"from {installed.__module__} import installed; installed()"
+        code = f"import sys; {load}; sys.exit({spec.library!r} in sys.modules)"
         assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
     def test_each_event_is_reported_once_with_its_time(

@@ -231,4 +231,4 @@ def test_the_doctors_self_test():
 
 
 class TestContract(BackendContract):
-    entry_point = "cupy"
+    backend = "cupy"

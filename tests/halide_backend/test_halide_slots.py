@@ -377,5 +377,5 @@ def test_an_ordinary_callable_is_gated_on_its_copies(project, write):
 def test_the_contract(project, gpu):
     """In a process of its own, since looking for devices leaves Halide's JIT fragile."""
     header = "from pytest_halprof.backend_api.contract import BackendContract\n"
-    project.write("class TestHalide(BackendContract): entry_point = 'halide'", header=header)
+    project.write("class TestHalide(BackendContract): backend = 'halide'", header=header)
     project.spawn().assert_outcomes(passed=4)

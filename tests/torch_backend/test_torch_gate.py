@@ -176,4 +176,4 @@ class TestWithCuPy:
 
 
 class TestContract(BackendContract):
-    entry_point = "torch"
+    backend = "torch"
