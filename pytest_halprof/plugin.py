@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from argparse import Namespace
+
     from pytest_halprof.pytest_run.fixture import Halprof
 
 _FIXTURE: pytest.StashKey[Halprof] = pytest.StashKey()
@@ -28,7 +30,8 @@ _VALUES = {
 }
 _SWITCHES = {
     "strict": "also fail on a missing baseline, or when nothing was profiled",
-    "copies_only": "keep no times in baselines: neither record nor compare them",
+    "counts_only": "gate only the counts, which need no quiet machine, and take no times",
+    "copies_only": "the former name of counts-only, under which times are still taken and shown",
 }
 _ON_BY_DEFAULT = {
     "benchmark": "profile and gate the tests that use pytest-benchmark's fixture",
@@ -44,6 +47,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--halprof-update", action="store_true", help="record the baseline (implies --halprof)"
     )
+    text = "also gate the counts of tests that do not use the fixture (implies --halprof)"
+    group.addoption("--halprof-all", action="store_true", default=None, help=text)
+    parser.addini("halprof_all", text, type="bool")
     # Flags default to None, or they would mask the ini keys.
     for name, (metavar, text) in _VALUES.items():
         group.addoption(_flag(name), metavar=metavar, default=None, help=text.replace("%", "%%"))
@@ -62,8 +68,7 @@ def _flag(name: str) -> str:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    options = early_config.known_args_namespace
-    if options.halprof or options.halprof_update:
+    if _is_asked_for(early_config, early_config.known_args_namespace):
         from pytest_halprof.profiler.discovery import watch_for_libraries
 
         # A conftest file may import CuPy, and after that it is too late.
@@ -93,8 +98,16 @@ def pytest_terminal_summary(
 
 def _is_profiling(config: pytest.Config) -> bool:
     # A remote worker does not get the flags in PYTEST_ADDOPTS.
-    is_told = "halprof" in getattr(config, "workerinput", ())
-    return bool(is_told or config.getoption("halprof") or config.getoption("halprof_update"))
+    return "halprof" in getattr(config, "workerinput", ()) or _is_asked_for(config, config.option)
+
+
+def _is_asked_for(config: pytest.Config, options: Namespace) -> bool:
+    if options.halprof or options.halprof_update or options.halprof_all:
+        return True
+    try:
+        return bool(config.getini("halprof_all"))
+    except (TypeError, ValueError):
+        return True  # Reading the settings says what is wrong.
 
 
 @pytest.hookimpl(tryfirst=True)

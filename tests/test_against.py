@@ -314,6 +314,28 @@ def test_a_later_process_that_fails_with_other_funcs_gives_the_slots_and_the_tre
             {"fast": fast, "slow": slow}[name]()
 
     first, second = (measure(run, names, scripted=True) for names in (["fast", "slow"], later))
-    profile = evaluate_runs([first, with_failed_test(second)], (), Policy(), "here")
+    profile = evaluate_runs([first, with_failed_test(second)], (), Policy(), machine="here")
     assert (profile.test_passed, paths(profile)) == (False, paths(second))
     assert profile.tree[1].samples_s == (0.02,) * 10
+
+
+COUNTED = """
+import functools, pyopencl as cl
+from devices import OpenCL
+device = OpenCL.shared()
+build = functools.cache(lambda: cl.Program(device.context, "kernel void nothing() {{}}").build())
+{}
+def test_it(halprof):
+    halprof(lambda: (build(), device.fast()))
+def test_whole():
+    device.fast(){}
+"""
+
+
+def test_counts_are_compared_and_a_cache_that_only_one_revision_filled_is_excused(empty):
+    files = {"pytest.ini": "", "tests/test_it.py": COUNTED.format("build()", "")}
+    empty.commit(files)
+    empty.write({"tests/test_it.py": COUNTED.format("", ".wait()")})
+    status, output = empty.against("HEAD", "--halprof-counts-only", "--halprof-all")
+    assert (status, "2 tests profiled, 1 failed a check" in output) == (1, True), output
+    assert "test_whole\nMore waits than the baseline: 1, against 0" in output

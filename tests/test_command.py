@@ -124,4 +124,4 @@ def test_one_cold_run_gives_no_time_to_judge(project, program):
     program(printing("21-program.txt"), once)
     passes(project.update())
     assert "machines" not in project.entries()[0]
-    assert "a single call gates only copies" in passes(project.check("--halprof-strict"))
+    assert "a single call gates only counts" in passes(project.check("--halprof-strict"))

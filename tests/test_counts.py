@@ -1,4 +1,4 @@
-"""The table of counts: copies are its first rows, and one more row is all that a count needs."""
+"""The table of counts: one more row is all that a count needs."""
 
 import json
 import shutil
@@ -11,32 +11,33 @@ import pytest
 import pytest_halprof
 from profiling import budget, measure
 from pytest_halprof import HalprofError
+from pytest_halprof.model.counts import COUNTS
 
-ROW = '    Count("waits", "number", "waits", threshold=0.5, format=4, remedy="Wait once."),\n'
+ROW = '    Count("flushes", "flushes", "number", "flushes", "shared", "Flush once.", 0.5),\n'
 EMITS = """
-toygpu.wait = lambda: None
+toygpu.flush = lambda: None
 real_init = ToyBackend.__init__
 def init(self, recorder):
     real_init(self, recorder)
-    toygpu.wait = lambda: recorder.count(DEVICE, "waits")
+    toygpu.flush = lambda: recorder.count("flushes")
 ToyBackend.__init__ = init
 """
 TESTS = """\
 import pytest, toygpu
 def decode():
-    for _ in range({waits}):
-        toygpu.wait()
+    for _ in range({flushes}):
+        toygpu.flush()
 def pipeline():
     toygpu.to_device(bytes(8))
     decode()
-    toygpu.wait()
+    toygpu.flush()
 def test_gated(halprof):
     halprof.pedantic(pipeline, rounds=2)
 def test_budget(halprof):
-    halprof.budget(max_waits=2, within="decode")
+    halprof.budget(max_flushes=2, within="decode")
     halprof.pedantic(pipeline, rounds=2)
 def test_unobserved(halprof):
-    halprof.budget(max_waits=0)
+    halprof.budget(max_flushes=0)
     halprof.pedantic(list, rounds=2)
 """
 
@@ -57,8 +58,8 @@ def test_copies_are_counts_and_null_where_nothing_was_observed(toy):
         "copies_to_host": 1,
         "bytes_to_host": 20,
     }
-    assert measure(pipeline, toy).counts == expected
-    assert measure(list).counts == dict.fromkeys(expected)
+    assert measure(pipeline, toy).counts == dict.fromkeys(COUNTS) | expected | {"launches": 0}
+    assert measure(list).counts == dict.fromkeys(COUNTS)
 
 
 @pytest.mark.parametrize(
@@ -103,50 +104,46 @@ def edit(path, old, new):
 def test_one_row_and_one_call_make_a_count(project, toy_site, installs, tmp_path, halprof_command):
     site = shutil.copytree(toy_site, tmp_path / "site")
     shutil.copytree(Path(pytest_halprof.__file__).parent, site / "pytest_halprof")
-    edit(site / "pytest_halprof/model/counts.py", "COUNTS = (\n", f"COUNTS = (\n{ROW}")
+    edit(site / "pytest_halprof/model/counts.py", "_ROWS = (\n", f"_ROWS = (\n{ROW}")
     adapter = site / "halprof_toy/adapter.py"
-    edit(adapter, '("toygpu 1.0",))', '("toygpu 1.0",), counts=("waits",))')
+    edit(adapter, '("launches",)', '("flushes",)')
     adapter.write_text(adapter.read_text() + EMITS)
     installs(site)
 
-    def run(waits, *arguments):
-        project.write(TESTS.format(waits=waits), header="")
+    def run(flushes, *arguments):
+        project.write(TESTS.format(flushes=flushes), header="")
         command = sys.executable, "-m", "pytest_halprof", *arguments
         if arguments[0].startswith("-"):
             command = sys.executable, "-m", "pytest", "--halprof-copies-only", *arguments
         return subprocess.run(command, capture_output=True, text=True).stdout
 
-    assert "  waits: new -> 2\n" in run(1, "--halprof-update")
+    assert "  flushes: 2\n" in run(1, "--halprof-update")
     stored = json.loads(project.baseline.read_text())
-    assert (stored["format"], stored["baselines"][0]["counts"]) == (
-        4,
-        [{"name": "waits", "value": 2}],
-    )
-    assert "Upgrade pytest-halprof" in halprof_command("show")[1]
-    assert "  waits: 2\n" in run(1, "show")
+    assert stored["baselines"][0]["counts"] == {"flushes": 2}
+    assert "'flushes' is no count that this release" in halprof_command("show")[1]
+    assert "  flushes: 2\n" in run(1, "show")
 
     within_the_threshold = run(2, "--halprof-update")
     assert "1 failed, 2 passed" in within_the_threshold
     assert (
-        "max_waits 0: cannot be checked. Not every back end in use counts waits"
-        in within_the_threshold
+        "max_flushes 0: cannot be checked. No back end saw any device work" in within_the_threshold
     )
     assert json.loads(project.baseline.read_text()) == stored
 
     files = {kind: project.root / f"out.{kind}" for kind in ("json", "markdown", "html", "trace")}
     terminal = run(8, "--halprof", *(f"--halprof-{kind}={file}" for kind, file in files.items()))
     texts = {kind: file.read_text() for kind, file in files.items()}
-    cause = "More waits than the baseline: 9, against 2. Wait once.\n  8 in decode, at test_it.py:4"
+    cause = "More flushes than the baseline: 9, against 2\n  pipeline (test_it.py:7)"
     for report in (terminal, texts["markdown"], texts["html"]):
         assert cause in report
         assert "regressed: was 2" in report
     assert (
-        "within='decode', max_waits 2: exceeded, at 8\n  8 in decode, at test_it.py:4\nMore"
+        "within='decode', max_flushes 2: exceeded, at 8\n  pipeline (test_it.py:7) > decode: 8,"
         in terminal
     )
     gated = json.loads(texts["json"])["tests"][1]
-    assert (gated["counts"]["waits"], gated["failures"]) == (9, ["waits"])
-    assert '"ph": "C", "name": "waits"' in texts["trace"]
+    assert (gated["counts"]["flushes"], gated["failures"]) == (9, ["flushes"])
+    assert '"ph": "C", "name": "flushes"' in texts["trace"]
     assert "::error file=test_it.py,line=4," in run(8, "show", files["json"], "--github")
     assert cause in run(8, "compare", ".halprof", files["json"])
-    assert "  waits: 2 -> 9\n" in run(8, "update", "--from", files["json"])
+    assert "  flushes: 2 -> 9\n" in run(8, "update", "--from", files["json"])

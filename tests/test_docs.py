@@ -14,6 +14,7 @@ from pytest_halprof.storage.store import read_baseline
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
+COUNTS_PAGE = (ROOT / "docs/counts.md").read_text("utf-8")
 FIXTURES = """
 from sample_pipelines.opencl.blur import blur, blur_h, build
 @pytest.fixture(name="queue")
@@ -86,7 +87,8 @@ def warning_codes():
 
 def test_the_reference_names_every_field_and_check():
     names = (*Profile.__struct_fields__, *Slot.__struct_fields__, *checks.DEFAULT, *checks.OPTIONAL)
-    names += (*(count.name for count in COUNTS), *warning_codes())
+    names += (*warning_codes(),)
+    assert [name for name in COUNTS if f"`{name}`" not in COUNTS_PAGE] == []
     assert [name for name in names if f"`{name}`" not in REFERENCE] == []
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -10,17 +11,21 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from projects import failure
+from projects import failure, passes
 from pytest_halprof import HalprofError
 from pytest_halprof.cli.main import main
-from pytest_halprof.model.baseline import Entry, MachineTimes, StoredCopy, StoredTime
+from pytest_halprof.model.baseline import DeviceFigures, Entry, MachineTimes, StoredCopy, StoredTime
+from pytest_halprof.model.counts import COUNTS
+from pytest_halprof.model.figures import Varying
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
+from pytest_halprof.storage.baseline_files import read_baseline
 from pytest_halprof.storage.json_output import to_json
 from pytest_halprof.storage.results_file import read_results
-from pytest_halprof.storage.store import Store, read_baseline
+from pytest_halprof.storage.store import Store
 
 DATA = Path(__file__).parent / "data"
 BASELINE, RESULTS = DATA / "baseline-format-1.json", DATA / "results-format-1.json"
+FORMAT_4, WITH_COUNTS = DATA / "baseline-format-4.json", DATA / "results-with-counts.json"
 WITH_REFERENCE = DATA / "baseline-format-2.json"
 
 
@@ -37,16 +42,70 @@ def assert_holds(whole, part):
 
 
 def test_format_1_opens_whole():
-    entries = msgspec.to_builtins(read_baseline(BASELINE))
+    entries = msgspec.to_builtins(read_baseline(BASELINE).baselines)
     assert_holds(entries, json.loads(BASELINE.read_text())["baselines"])
     tests = msgspec.to_builtins(read_results(RESULTS).tests)
     assert_holds(tests, json.loads(RESULTS.read_text())["tests"])
 
 
-@pytest.mark.parametrize("path", [WITH_REFERENCE, DATA / "baseline-format-3.json"], ids=["2", "3"])
-def test_later_formats_open_whole(path):
-    entries = msgspec.to_builtins(read_baseline(path))
+@pytest.mark.parametrize("number", [2, 3, 4])
+def test_later_formats_open_whole(number):
+    path = DATA / f"baseline-format-{number}.json"
+    entries = msgspec.to_builtins(read_baseline(path).baselines)
     assert_holds(entries, json.loads(path.read_text())["baselines"])
+
+
+def test_the_times_of_format_4_open_whole():
+    (file,) = FORMAT_4.with_suffix(".times").iterdir()
+    stored = json.loads(file.read_text())
+    found = [entry.times_on(stored["machine"]) for entry in read_baseline(FORMAT_4).baselines]
+    assert_holds(msgspec.to_builtins(found), [{"times": t["times"]} for t in stored["timings"]])
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_migrating_a_file_loses_nothing(tmp_path, number):
+    store = Store(tmp_path)
+    store.path("a.py").write_bytes((DATA / f"baseline-format-{number}.json").read_bytes())
+    before = store.read("a.py")
+    store.edit(["a.py"], lambda _, entries: entries, migrates=True)
+    assert (read_baseline(store.path("a.py")).format, store.read("a.py")) == (4, before)
+    assert "samples_ns" not in store.path("a.py").read_text()
+
+
+def test_an_old_format_gates_what_it_holds_until_an_update_adds_the_rest(scripted):
+    scripted.pipeline()
+    scripted.update()
+    entry = {key: scripted.entries()[0][key] for key in ("test", "backends", "copies", "machines")}
+    scripted.baseline.write_text(json.dumps({"format": 3, "baselines": [entry]}))
+    scripted.pipeline(extra="queue.finish()")
+    assert "that an update adds: waits, launches," in passes(scripted.check("--halprof-strict"))
+    scripted.pipeline(extra="data.get()")
+    assert scripted.results()["tests"][0]["failures"] == ["copies"]
+    scripted.pipeline()
+    assert "  waits: new -> 2\n" in passes(scripted.update())
+    assert scripted.entries()[0]["machines"] == entry["machines"]
+
+
+def test_files_of_times_are_marked_as_generated_and_go_with_their_tests(scripted):
+    folder = scripted.baseline.parent
+    folder.mkdir()
+    (folder / ".gitattributes").write_text("*.json text")
+    path = scripted.pipeline()
+    scripted.update()
+    (times,) = folder.glob("*.times/*")
+    subprocess.run(["git", "init", "-q"], check=True)
+    ask = "git", "check-attr", "linguist-generated", "text", "--", times, scripted.baseline
+    answers = subprocess.run(ask, capture_output=True, text=True).stdout.splitlines()
+    assert [line.split()[-1] for line in answers] == ["set", "set", "unspecified", "set"]
+    copy = times.with_name("copy.json")
+    copy.write_bytes(times.read_bytes())
+    assert "delete it if it is a copy" in failure(scripted.check())
+    copy.write_text("<<<<<<< HEAD")
+    assert f"{copy}: line 1 is a merge-conflict marker" in failure(scripted.check())
+    copy.unlink()
+    path.write_text("def test_other(): pass")
+    assert main(["prune"]) == 0
+    assert list(folder.glob("test_it*")) == []
 
 
 @pytest.mark.parametrize(
@@ -90,7 +149,7 @@ DAMAGE = {
         '"count": 1', '"count": "1"', 1
     ),
     "Expected `int` >= 0": lambda text: text.replace('"count": 1', '"count": -1', 1),
-    "has format 99": lambda text: text.replace('"format": 2', '"format": 99, "future": 1'),
+    "has format 99": lambda text: text.replace('"format": 4', '"format": 99, "future": 1'),
     'no "format" number': lambda text: "[]",
     "unknown field `mine`": lambda text: text.replace('"test"', '"mine": 1, "test"'),
     "'count' appears twice": lambda text: text.replace('"count"', '"count": 9, "count"', 1),
@@ -174,6 +233,8 @@ stored_times = st.builds(
 machines = st.builds(
     MachineTimes, machine=names, versions=distinct(names, str), times=distinct(stored_times)
 )
+figures = counts | st.builds(Varying, counts, counts)
+by_count = st.dictionaries(st.sampled_from(list(COUNTS)), figures, max_size=2)
 entries = st.builds(
     Entry,
     test=names,
@@ -181,7 +242,13 @@ entries = st.builds(
     backends=distinct(names, str),
     accepted_without=distinct(names, str),
     copies=copies.map(totals.__add__),
-    machines=distinct(machines, lambda times: times.machine),
+    counts=by_count,
+    regions=st.dictionaries(names | st.just("counts"), by_count, max_size=2),
+    paths=st.dictionaries(names | st.just("paths"), by_count, max_size=2),
+    devices=st.dictionaries(names, st.builds(DeviceFigures, counts=by_count), max_size=2),
+    machines=distinct(machines, attrgetter("machine")).map(
+        lambda found: tuple(sorted(found, key=attrgetter("machine")))
+    ),
 )
 
 
@@ -206,7 +273,7 @@ def leaves(value):
 @seed(2)
 @settings(max_examples=400)
 @given(
-    st.sampled_from([BASELINE, RESULTS]),
+    st.sampled_from([BASELINE, RESULTS, FORMAT_4, WITH_COUNTS]),
     st.integers(0, 10**6),
     st.sampled_from(
         [None, 0, -1, 7, 2**70, 1e300, 0.5, True, "", "\x1b[0m", "\ud800", [], {}, [0]]
@@ -220,7 +287,8 @@ def test_any_changed_value_is_read_or_refused_but_never_crashes(tmp_path_factory
     path = tmp_path_factory.getbasetemp() / "changed.json"
     path.write_text(json.dumps(document))
     assert main(["show", str(path)]) in (0, 2)
-    for pair in ((RESULTS, path), (path, RESULTS)):
+    other = WITH_COUNTS if file == WITH_COUNTS else RESULTS
+    for pair in ((other, path), (path, other)):
         assert main(["compare", *map(str, pair)]) in (0, 1, 2)
 
 

@@ -34,6 +34,10 @@ def test_one_more_copy_fails_on_any_machine_and_the_printed_command_accepts_it(r
     assert cause == [
         "More copying to host than the baseline: 2 copies and 1,028 B, against 1 and 1,024 B",
         f"  data in stage: new, 1 copy of 4 B, at {recorded.line_of('stray')}",
+        "  Keep the data on the device, or gather it there and copy once.",
+        "More waits than the baseline: 3, against 2",
+        f"  stage ({recorded.line_of('stray')}) > get: new, 1",
+        "  The device runs dry while the host waits. Wait, or read results back, once at the end.",
     ]
     assert main(shlex.split(remedy.partition(": halprof ")[2])) == 0
     passes(recorded.check("--halprof-strict", *machine))
@@ -217,7 +221,7 @@ def test_slots_that_are_gone_keep_their_rows(scripted):
     assert verdicts(scripted, "copies_verdict")["to_host", "data", "stage"] == "gone"
 
 
-def test_a_single_call_gates_only_copies(scripted):
+def test_a_single_call_gates_only_counts(scripted):
     source = """
         def test_it(halprof):
             data, calls = cl_array.empty(queue, 4, np.uint8), []
@@ -231,7 +235,7 @@ def test_a_single_call_gates_only_copies(scripted):
     scripted.update()
     assert "machines" not in scripted.entries()[0]
     scripted.write(source.format(100, 1))
-    assert "a single call gates only copies" in passes(scripted.check("--halprof-strict"))
+    assert "a single call gates only counts" in passes(scripted.check("--halprof-strict"))
     scripted.write(source.format(1, 2))
     assert "More copying" in failure(scripted.check())
 
@@ -241,7 +245,7 @@ def test_copies_only(scripted):
     scripted.pipeline()
     scripted.update()
     assert "machines" not in scripted.entries()[0]
-    assert "baselines hold copies only" in passes(scripted.check())
+    assert "baselines hold counts only" in passes(scripted.check())
 
 
 ON_CPU = "def test_it(halprof):\n    halprof(lambda: spend(1))"

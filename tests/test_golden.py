@@ -71,6 +71,8 @@ def test_record_check_compare_and_accept(run, scripted, halprof_command):
 
     assert_golden("update.txt", run(False, "--halprof-update", "--halprof-json=before.json"))
     assert_golden("baseline.json", scripted.baseline.read_text("utf-8"))
+    (times,) = scripted.baseline.with_suffix(".times").iterdir()
+    assert_golden("times.json", times.read_text("utf-8"))
     assert_golden("show.txt", command("show"))
     files = [f"--halprof-{kind}={name}" for kind, name in REPORTS.items()]
     assert_golden("check.txt", run(True, "--halprof", *files))
@@ -82,6 +84,11 @@ def test_record_check_compare_and_accept(run, scripted, halprof_command):
     assert_golden("compare-all.txt", command("compare", ".halprof", "results.json", every_check))
     assert_golden("update-from.txt", command("update", "--from", "results.json"))
     assert_golden("accepted.json", scripted.baseline.read_text("utf-8"))
+
+
+def test_counts_only(run, scripted):
+    run(False, "--halprof-update", "--halprof-counts-only")
+    assert_golden("counts-only.txt", run(True, "--halprof", "--halprof-counts-only"))
 
 
 def test_copies_only(run, scripted):

@@ -10,22 +10,30 @@ def test_the_terminal_report(scripted):
     assert lines[start + 1].endswith(
         "rounds   wall 30.0 ms (baseline 20.0 ms, +50% regressed)   synced 30.0 ms"
     )
-    assert lines[start + 2 : start + 14] == [
+    assert lines[start + 2 : start + 21] == [
         "                                     time  share  count  bytes  baseline",
         "funcs",
         "  pipeline                        30.0 ms   100%      1          20.0 ms  +50% regressed",
         "    stage                         20.0 ms    67%      1          10.0 ms  +100% regressed",
-        "      kernel bump                    0 ns     0%      1             0 ns",
+        "      kernel bump                    0 ns     0%      1                -",
         "copies to device",
-        "  image            test_it.py:13     0 ns     0%      1  1 KiB      0 ns",
+        "  image            test_it.py:13     0 ns     0%      1  1 KiB         -",
         "copies to host",
         "  stage.data       test_it.py:10     0 ns     0%      1  1 KiB         -  new",
-        "  pipeline.data    test_it.py:16     0 ns     0%      1  1 KiB      0 ns",
+        "  pipeline.data    test_it.py:16     0 ns     0%      1  1 KiB         -",
         "  total                              0 ns     0%      2  2 KiB         -  "
         "regressed: was 1 copy, 1 KiB",
-        "",
+        "counts",
+        "  waits                                               3                   "
+        "regressed: was 2",
+        "  launches                                            1",
+        "  peak_bytes                                             1 KiB",
+        "  kept_bytes                                               0 B",
+        "  allocations                                         1",
+        "  compiles                                            0",
+        "  first_compiles                                      0",
     ]
-    assert lines[start + 14].startswith("note: opencl cannot see copies made by C libraries")
+    assert lines[start + 22].startswith("note: opencl cannot see copies made by C libraries")
 
 
 def test_without_a_device_copies_are_not_observed_rather_than_zero(scripted):
@@ -55,7 +63,7 @@ def test_the_results_file(scripted):
         "test_passed": True,
         "backends": ["opencl"],
         "wall_s": 0.02,
-        "failures": ["copies"],
+        "failures": ["copies", "waits"],
     }
     assert results["format"] == 1
     assert {key: test[key] for key in expected} == expected
@@ -67,7 +75,7 @@ def test_the_results_file(scripted):
         "name": "data",
         "count": 1,
         "bytes": 1024,
-        "time_verdict": "unchanged",
+        "time_verdict": None,  # Too short to be stored.
         "copies_verdict": "unchanged",
         "sites": [{"file": "test_it.py", "line": 16, "count": 1, "bytes": 1024}],
     }

@@ -53,7 +53,7 @@ def test_the_rounds_of_a_short_call_are_spread_over_the_time_that_was_set():
 
 def test_a_first_pass_does_not_wait_and_later_ones_last_their_time():
     _, seconds, calls = passes(lambda _: 0.1, Plan(warmup_rounds=1), 1)
-    assert (seconds, calls) == (pytest.approx(0.04), 401)
+    assert (seconds, calls) == (pytest.approx(0.04), 1 + 20 + 401)
     profile, seconds, _ = passes(lambda _: 0.1, Plan(warmup_rounds=1), 9)
     assert seconds == pytest.approx(0.24 * 1.5**6, rel=0.02)
     assert max(profile.passes) == 200
@@ -63,8 +63,8 @@ def test_a_first_pass_does_not_wait_and_later_ones_last_their_time():
     ("milliseconds", "plan", "calls"),
     [
         (0.1, Plan(rounds=7, warmup_rounds=1), 15),
-        (0.0001, Plan(warmup_rounds=1, measure_for=60), 2 + 399 * 101),
-        (0, Plan(warmup_rounds=1, measure_for=60), 2 + 399 * 2),
+        (0.0001, Plan(warmup_rounds=1, measure_for=60), 1 + 20 + 2 + 399 * 101),
+        (0, Plan(warmup_rounds=1, measure_for=60), 1 + 20 + 2 + 399 * 2),
     ],
 )
 def test_the_calls_between_rounds_are_bounded(milliseconds, plan, calls):
@@ -82,7 +82,7 @@ def test_the_warm_up_lasts_until_times_settle(falling):
 
 
 def test_a_warm_up_that_does_not_settle_ends_and_says_so():
-    times = (1000 * 0.9**number for number in range(999))
+    times = (1000 * 0.9 ** max(number - 23, 0) for number in range(999))
     profile, _ = run(Workload(lambda: spend(next(times))), Plan())
     assert "still falling" in profile.warnings[0]
 

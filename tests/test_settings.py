@@ -50,7 +50,8 @@ def test_ini_keys_are_relative_to_the_root_and_flags_win(scripted, monkeypatch):
     """)
     monkeypatch.chdir(scripted.pipeline("tests/test_it.py").parent)
     passes(scripted.update())
-    assert '"machine": "rig"' in (scripted.root / "perf/tests/test_it.py.json").read_text()
+    (times,) = (scripted.root / "perf/tests/test_it.py.times").iterdir()
+    assert '"machine": "rig"' in times.read_text()
     assert (scripted.root / "out/results.json").exists()
     passes(scripted.check())
     assert "--halprof-machine=other" in failure(scripted.check("--halprof-machine=other"))
@@ -113,6 +114,9 @@ def test_halprof_modules(scripted):
     passes(scripted.check("-o", "halprof_modules=tabulate"))
 
 
+COUNT_CHECKS = "copies, waits, launches, memory, compiles, work"
+
+
 @pytest.mark.parametrize(
     ("flags", "failures", "off"),
     [
@@ -121,8 +125,8 @@ def test_halprof_modules(scripted):
         ("-copies,+missing", ["missing"], "copies"),
         ("-wall,-copy-time", ["copies"], "copy-time, wall"),
         ("-missing --halprof-strict", ["copies"], ""),
-        ("wall,+missing", ["missing"], "copies, copy-time, func-time, time-budgets"),
-        ("inconclusive", [], "copies, copy-time, func-time, wall, time-budgets"),
+        ("wall,+missing", ["missing"], f"{COUNT_CHECKS}, copy-time, func-time, time-budgets"),
+        ("inconclusive", [], f"{COUNT_CHECKS}, copy-time, func-time, wall, time-budgets"),
     ],
 )
 def test_signed_checks_change_the_default_and_the_summary_names_what_is_off(
@@ -130,7 +134,7 @@ def test_signed_checks_change_the_default_and_the_summary_names_what_is_off(
 ):
     scripted.pipeline()
     scripted.update("--halprof-copies-only")
-    scripted.pipeline(extra="data.get()")
+    scripted.pipeline(extra="cl.enqueue_copy(queue, data.data, np.ones(1), is_blocking=False)")
     checks, *rest = flags.split()
     output = scripted.check(f"--halprof-fail-on={checks}", "--halprof-json=out", *rest).stdout.str()
     assert json.loads((scripted.root / "out").read_text())["tests"][0]["failures"] == failures

@@ -89,7 +89,8 @@ def test_500_tests_lead_with_the_regressions(scripted):
     assert lines[1].startswith("  test_it.py::test_it[498]: More copying to host")
     assert lines[1].endswith("stray in stage: new, 1 copy of 4 B, at test_it.py:10")
     assert "Add -v for 498 more tables." in lines
-    assert len(lines) < 50
+    assert sum(line == "copies to host" for line in lines) == 2
+    assert len(lines) < 50 + 2 * 8  # Each table has 8 rows of counts.
     assert as_text(render(results, in_full=True)).count("copies to host\n") == 500
 
 

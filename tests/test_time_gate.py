@@ -130,7 +130,7 @@ def test_a_change_that_the_medians_do_not_show_is_said_to_be_like_for_like(scrip
 
 def test_a_baseline_keeps_more_rounds_of_host_code_only_from_a_changing_machine(scripted, stages):
     def stored_rounds():
-        times = json.loads(scripted.baseline.read_text())["baselines"][0]["machines"][0]["times"]
+        times = scripted.entries()[0]["machines"][0]["times"]
         return next(len(time["samples_ns"]) for time in times if time["name"] == "inner")
 
     assert stored_rounds() == 31
@@ -227,7 +227,7 @@ def test_lost_overlap(scripted, monkeypatch):
     scripted.write(OVERLAP.format(wait=""))
     passes(scripted.update())
     scripted.write(OVERLAP.format(wait="queue.finish()"))
-    lines = failure(scripted.check()).splitlines()
+    lines = failure(scripted.check("--halprof-fail-on=-waits")).splitlines()
     assert lines[0] == "wall time is slower than the baseline: 25.0 ms against 20.0 ms (+25%)"
     assert lines[1].startswith("  No func or copy is slower on its own, so overlap was lost.")
     scripted.write(OVERLAP.format(wait="spend(6)"))
@@ -255,21 +255,15 @@ def test_the_floor_follows_the_devices_jitter(scripted, stages, monkeypatch):
 
 
 def test_a_format_1_baseline_still_gates_and_an_update_adds_the_calibration(scripted, stages):
-    document = json.loads(scripted.baseline.read_text())
-    for time in document["baselines"][0]["machines"][0]["times"]:
+    entry = {key: scripted.entries()[0][key] for key in ("test", "backends", "copies", "machines")}
+    for time in entry["machines"][0]["times"]:
         time.pop("reference", None)
-    scripted.baseline.write_text(json.dumps(document | {"format": 1}))
+    scripted.baseline.write_text(json.dumps({"format": 1, "baselines": [entry]}))
     assert "0 not time-gated" in passes(scripted.check())
     stages(inner="work(8)")
     assert blamed(scripted) == ["inner"]
     stages()
     passes(scripted.update())
-    assert json.loads(scripted.baseline.read_text())["format"] == 2
+    assert json.loads(scripted.baseline.read_text())["format"] == 4
     MACHINE.slowness = 2
     passes(scripted.check())
-
-
-def test_a_baseline_without_times_stays_in_format_1(scripted):
-    scripted.pipeline()
-    scripted.update("--halprof-copies-only")
-    assert json.loads(scripted.baseline.read_text())["format"] == 1

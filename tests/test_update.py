@@ -29,7 +29,7 @@ def times(project):
 def test_what_is_stored(recorded):
     (entry,) = recorded.entries()
     assert (entry["test"], entry["backends"]) == ("test_it", ["opencl"])
-    assert [copy["name"] for copy in entry["copies"]] == ["<total>", "image", "<total>", "data"]
+    assert [copy["name"] for copy in entry["copies"]] == ["image", "<total>", "data", "<total>"]
     (machine,) = entry["machines"]
     assert any(version.startswith("pyopencl ") for version in machine["versions"])
     assert os.uname().nodename not in machine["machine"].split()
@@ -57,7 +57,9 @@ def test_unchanged_slots_stay_byte_for_byte_so_creep_adds_up(recorded):
     recorded.pipeline(stage_ms=13)
     assert "func stage" in failure(recorded.check())
     recorded.update()
-    old, new = before[recorded.baseline].splitlines(), recorded.baseline.read_bytes().splitlines()
+    (file,) = [file for file, data in recorded.stored().items() if data != before[file]]
+    assert (file.parent.suffix, recorded.baseline.stat().st_mtime_ns) == (".times", written_at)
+    old, new = before[file].splitlines(), file.read_bytes().splitlines()
     (changed,) = [line for was, line in zip(old, new, strict=True) if was != line]
     assert b'"name": "stage"' in changed
 
@@ -151,7 +153,8 @@ def test_odd_parameter_ids_and_labels(scripted):
     scripted.write(source.format(1))
     assert "\x1b" not in passes(scripted.update(), 10)
     assert len(scripted.entries()) == 10
-    assert {file.name for file in scripted.stored()} <= {"test_it.py.json", ".gitignore", ".lock"}
+    names = {file.name for file in scripted.stored() if file.parent.name != "test_it.py.times"}
+    assert names <= {"test_it.py.json", ".gitattributes", ".gitignore", ".lock"}
     assert scripted.baseline.stat().st_size < 20_000
     passes(scripted.check("--halprof-strict", "--halprof-json=out.json"), 10)
     scripted.write(source.format(9))

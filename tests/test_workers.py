@@ -114,7 +114,7 @@ def test_a_remote_worker_judges_by_the_controllers_baselines(suite, socket_worke
     passes(suite.spawn("--halprof-update", *COPIES), TESTS)
     suite.plant("data.get()")
     serial = slots_of(suite)
-    assert [failures for _, failures in serial.values()] == [["copies"]] * TESTS
+    assert [failures for _, failures in serial.values()] == [["copies", "waits"]] * TESTS
     assert slots_of(suite, *socket_worker) == serial
     output = suite.spawn("--halprof", *COPIES, *socket_worker).stdout.str()
     assert re.search(r"halprof update \S+ '?test_it.py::", output)

@@ -42,7 +42,9 @@ class Device:
     versions: tuple[str, ...]
     has_counted_copies: bool = True
     counts: tuple[str, ...] = ()
-    """Those that the back end reports with `Recorder.count`. The others are null, never 0."""
+    """Those that the back end reports, besides copies. The others are null, never 0."""
+    kind: str = ""
+    """What the counts that depend on the device are stored under, if not its `name`."""
 
 
 class MemoryRange(NamedTuple):
@@ -69,6 +71,9 @@ class Copy(NamedTuple):
     """The library's own name for the buffer, which only `halprof.name` overrides."""
     faults: int | None = None
     """Its page faults, if it is reported later than it ended."""
+    blocks: bool = False
+    """Whether the host waits for it, which adds to `waits`."""
+    is_pageable: bool = False
 
 
 class PendingEvent(Protocol):
@@ -85,8 +90,12 @@ class Recorder(Protocol):
     def lock(self) -> AbstractContextManager[None]:
         """Re-entrant. It stops this thread's clock, so a hook's own time is in no slot."""
 
+    @property
+    def is_timing(self) -> bool:
+        """False in a call that is only counted. Inject no sync then: any `elapsed` is ignored."""
+
     def timed(self, call: Callable[[], _T], wait: Callable[[], object]) -> tuple[_T, int]:
-        """Waits for earlier work, calls, and waits again. Returns the result and `elapsed`."""
+        """Calls, between two waits if `is_timing`. Returns the result and `elapsed`."""
 
     def kernel(self, device: Device, name: str, elapsed: int | None) -> PendingEvent | None: ...
 
@@ -95,8 +104,11 @@ class Recorder(Protocol):
     def work(self, device: Device, elapsed: int | None) -> PendingEvent | None:
         """Device work with no slot of its own, such as a fill. Its time goes to its func."""
 
-    def count(self, device: Device, name: str, amount: int = 1) -> None:
-        """Adds to a count other than those of copies, in the current func."""
+    def count(self, name: str, amount: int = 1) -> None:
+        """Adds to a count. `kernel` adds to `launches` by itself, and `copy` to those of copies."""
+
+    def allocate(self, size: int) -> Callable[[], None]:
+        """Device memory is now in use. When it no longer is, call the result on any thread."""
 
     def warn(self, code: str, text: str, always: bool = False) -> None:
         """Adds a line to the report: if this round is being recorded, or `always`."""
@@ -107,10 +119,12 @@ class Recorder(Protocol):
         reason: str,
         func_ids: Sequence[str] | None = None,
         is_certain: bool = True,
+        counts: tuple[str, ...] | None = None,
     ) -> None:
         """Work that no hook sees, so that a budget which could match it cannot pass.
 
         It lies in the current func, or in `func_ids`. If those are empty it may be anywhere.
+        It is missing from `counts`: by default, all that such work adds to.
         """
 
 
@@ -139,7 +153,7 @@ class Backend(ABC):
 
     @abstractmethod
     def set_synced(self, synced: bool) -> None:
-        """From now on, either wait for each command and report it, or stay out of the way."""
+        """From now on, either report each command, or stay out of the way."""
 
     @abstractmethod
     def synchronize(self) -> None:

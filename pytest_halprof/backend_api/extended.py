@@ -60,11 +60,28 @@ class Launch(NamedTuple):
 class ExtendedRecorder(Recorder, Protocol):
     clock: Clock
     needs_times: bool
-    """False where only copies are gated."""
+    """False where only counts are gated."""
+    needs_funcs: bool
+    """False where a whole test is counted, and no budget names a func."""
     is_tracking: bool
     """False during setup, teardown and the first calls of the warm-up."""
     tracker_codes: Sequence[CodeType]
     """Our callbacks that run at every call and return, for a compiler to skip."""
+
+    @property
+    def is_counting(self) -> bool:
+        """Whether `count` and `allocate` are heeded just now."""
+
+    def count(self, name: str, amount: int = 1, func_id: str | None = None) -> None:
+        """`func_id` is the part of a `pipeline` that it belongs to, here and in `allocate`."""
+
+    def allocate(self, size: int, func_id: str | None = None) -> Callable[[], None]: ...
+
+    def open_region(self, name: str, through: str | None = None) -> None:
+        """A range begins. It is a region if the user's code has called the module `through`."""
+
+    def close_region(self) -> None:
+        """This thread's innermost range ends."""
 
     @property
     def wants_each_event(self) -> bool:
@@ -96,7 +113,9 @@ class ExtendedRecorder(Recorder, Protocol):
     def is_capturing(self) -> bool:
         """Whether any back end is capturing a graph, which a wait for the device would spoil."""
 
-    def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
+    def watch(
+        self, module: str, qualname: str, watcher: Watcher, sees_opaque: bool = False
+    ) -> None:
         """Follows a library's function in tracked calls, without patching it."""
 
     def func(self, identity: str, is_opaque: bool) -> AbstractContextManager[None]:
@@ -138,6 +157,9 @@ class ExtendedBackend(Backend):
 
     def is_capturing(self) -> bool:
         return False
+
+    def set_counting(self, is_counting: bool) -> None:
+        """Called around a first or counted call. At its end, report what only asking can tell."""
 
     def end_round(self) -> None:
         """Let go of what the call left behind. Raises HookError if it could not be timed."""

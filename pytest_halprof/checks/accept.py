@@ -1,23 +1,25 @@
 """Folds a profile into a baseline, changing no more than it must."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
+from pytest_halprof.checks.counting.buffers import with_layers_folded
+from pytest_halprof.checks.counting.stored import accepted_figures, entry_fields
 from pytest_halprof.checks.matching import entry_for, vanished_backends
-from pytest_halprof.checks.timing.slot_rounds import SlotRounds
+from pytest_halprof.checks.timing.slot_rounds import SlotRounds, is_worth_storing
 from pytest_halprof.model.baseline import (
     Edit,
     Entry,
     MachineTimes,
     StoredBuffer,
     StoredCopy,
-    StoredCount,
 )
-from pytest_halprof.model.counts import TALLIED
+from pytest_halprof.model.counts import OF_COPIES, SLOT_FIELDS
+from pytest_halprof.model.figures import Figures, Varying, highest
 from pytest_halprof.model.measured import has_uncounted_copies
-from pytest_halprof.model.names import DIRECTIONS, split_test_id
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, split_test_id
 from pytest_halprof.model.results import Profile, Slot, is_gone
 from pytest_halprof.storage.store import Store
 
@@ -46,7 +48,7 @@ def accept_all(store: Store, profiles: Iterable[Profile], with_times: bool) -> l
             siblings[accepted.key] = accepted
         return [entry for siblings in by_test.values() for entry in siblings.values()]
 
-    return store.edit(list(by_module), editor)
+    return store.edit(list(by_module), editor, migrates=True)
 
 
 def as_baseline(profile: Profile) -> Entry:
@@ -55,7 +57,7 @@ def as_baseline(profile: Profile) -> Entry:
 
 
 def has_judged_times(profile: Profile) -> bool:
-    """False for a single call, and for a run for copies only, which has no calibration."""
+    """False for a single call, and for a run for counts only, which has no calibration."""
     return any(slot.time_verdict for slot in (*profile.slots, *profile.totals))
 
 
@@ -86,17 +88,13 @@ def accept(
     if with_times and has_judged_times(profile):
         machines[profile.machine] = _times(profile, machines.get(profile.machine), most_rounds)
     without = {*vanished_backends(profile, entries), *(old.accepted_without if old else ())}
+    figures = accepted_figures(profile, old)
     # Machines that can count and those that cannot each leave the others' record alone.
     copies, uncounted = (old.copies, old.uncounted) if old else ((), None)
     if has_uncounted_copies(profile):
-        uncounted = _sorted_unless_same(_buffers(profile), uncounted or ())
+        uncounted = _sorted(_buffers(profile))
     else:
-        copies = _sorted_unless_same(_copies(profile), copies)
-    counts = {count.name: count.value for count in (old.counts if old else ())}
-    for name in TALLIED:
-        is_kept = name in counts and profile.count_verdicts.get(name) == "unchanged"
-        if (value := profile.counts.get(name)) is not None and not is_kept:
-            counts[name] = value
+        copies = _sorted(_copies(profile, figures, copies))
     return Entry(
         test=split_test_id(profile.id)[1],
         label=profile.label,
@@ -104,7 +102,7 @@ def accept(
         accepted_without=tuple(sorted(without)),
         copies=copies,
         uncounted=uncounted,
-        counts=tuple(StoredCount(*pair) for pair in counts.items()),
+        **entry_fields(profile, old, figures),
         machines=tuple(machines[name] for name in sorted(machines)),
     )
 
@@ -122,9 +120,8 @@ def _measured(profile: Profile) -> list[Slot]:
     return [slot for slot in (*profile.slots, *profile.totals) if not is_gone(slot)]
 
 
-def _sorted_unless_same(new: Iterable[_Buffer], old: tuple[_Buffer, ...]) -> tuple[_Buffer, ...]:
-    ordered = tuple(sorted(new, key=lambda buffer: buffer.key))
-    return old if set(old) == set(ordered) else ordered
+def _sorted(new: Iterable[_Buffer]) -> tuple[_Buffer, ...]:
+    return tuple(sorted(new, key=lambda buffer: (buffer.kind, buffer.name == TOTAL, buffer.key)))
 
 
 def _buffers(profile: Profile) -> Iterator[StoredBuffer]:
@@ -134,17 +131,32 @@ def _buffers(profile: Profile) -> Iterator[StoredBuffer]:
                 yield StoredBuffer(kind=direction, name=slot.name, func_id=slot.func_id)
 
 
-def _copies(profile: Profile) -> Iterator[StoredCopy]:
-    for direction in DIRECTIONS:
-        for slot in _measured(profile):
-            if slot.kind == direction:
-                yield StoredCopy(
+def _copies(
+    profile: Profile, figures: Figures, old: tuple[StoredCopy, ...]
+) -> Iterator[StoredCopy]:
+    for total in profile.totals[:-1]:
+        direction, fields = cast(Direction, total.kind), {}
+        for name, count in OF_COPIES.items():
+            if count.storage == direction:
+                field = SLOT_FIELDS[count.unit]
+                figure = figures.counts.get(name, getattr(total, field) or 0)
+                fields[field] = highest(figure)
+                fields |= {f"{field}_sum": figure.sum} if isinstance(figure, Varying) else {}
+        if (fields["count"], fields["bytes"]) != (total.count, total.bytes):  # A rise was excused.
+            yield from (copy for copy in old if copy.kind == direction and copy.name != TOTAL)
+        else:
+            yield from with_layers_folded(
+                StoredCopy(
                     kind=direction,
-                    name=slot.name,
-                    func_id=slot.func_id,
-                    count=slot.count or 0,
-                    bytes=slot.bytes or 0,
+                    name=s.name,
+                    func_id=s.func_id,
+                    count=s.count,
+                    bytes=s.bytes or 0,
                 )
+                for s in profile.slots
+                if s.kind == direction and s.count
+            )
+        yield StoredCopy(kind=direction, name=TOTAL, func_id=None, **fields)
 
 
 def _times(profile: Profile, old: MachineTimes | None, most_rounds: int) -> MachineTimes:
@@ -153,7 +165,7 @@ def _times(profile: Profile, old: MachineTimes | None, most_rounds: int) -> Mach
     for slot in sorted(_measured(profile), key=lambda slot: slot.key):
         if slot.key in stored and not is_recorded_afresh(profile, slot):
             times.append(stored[slot.key])
-        elif slot.samples_s:
+        elif slot.samples_s and (most_rounds == _ROUNDS_IN_MEMORY or is_worth_storing(slot)):
             times.append(rounds.to_store(slot, most_rounds))
     if old and set(old.times) == set(times):
         return old

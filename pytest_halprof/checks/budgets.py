@@ -5,29 +5,34 @@ from dataclasses import replace
 from functools import partial
 from math import hypot
 from statistics import median
-from typing import Literal
+from typing import Literal, cast
 
 from pytest_halprof.checks.budget_keywords import Budget, Selector
+from pytest_halprof.checks.counting.blame import Blame
 from pytest_halprof.checks.timing.statistics import by_pass, median_interval, sampling_margins
 from pytest_halprof.errors import suggest
-from pytest_halprof.model.counts import COUNT_LIMITS, LIMIT_UNITS, TALLIED, Unit
+from pytest_halprof.model.call_paths import passing_through, series_inside
+from pytest_halprof.model.counts import COUNT_LIMITS, LIMIT_UNITS, OTHER_COUNTS, Count, Unit
 from pytest_halprof.model.measured import (
     Measured,
     MeasuredSlot,
     Node,
+    Tally,
     Unobserved,
     add_rounds,
+    has_no_wall_time,
     has_uncounted_copies,
-    is_single_call,
+    region_funcs,
+    why_unobserved,
 )
 from pytest_halprof.model.names import (
     DIRECTIONS,
-    func_spellings,
     inline_reductions_beside,
+    is_func_named,
     matches,
     without_rank,
 )
-from pytest_halprof.model.results import BudgetResult
+from pytest_halprof.model.results import BudgetResult, Cause
 
 
 def check_budgets(measured: Measured, budgets: Iterable[Budget]) -> tuple[BudgetResult, ...]:
@@ -37,23 +42,22 @@ def check_budgets(measured: Measured, budgets: Iterable[Budget]) -> tuple[Budget
 def _check(measured: Measured, budget: Budget, measure: str) -> BudgetResult:
     limit, unit, count = budget.limits[measure], LIMIT_UNITS[measure], COUNT_LIMITS.get(measure)
     result = partial(BudgetResult, selector=str(budget), measure=measure, limit=limit)
-    if count:  # Whatever hides kernels may hide a count too.
-        kind: Selector = "kernel" if count.storage == "total" else count.storage
-        budget = replace(budget, kind=kind, pattern="*")
-    nodes, searched, inside = _select(measured, budget)
-    slots = tuple(dict.fromkeys(node.slot for node in nodes))
-    obstacle = _obstacle(measured, budget, nodes, searched)
     series: Sequence[float] | None
-    if count and count.name in TALLIED:
-        tallies = {
-            i: t for i, t in enumerate(measured.tallies) if t.count == count.name and inside[t.node]
-        }
-        series = add_rounds([tally.amounts for tally in tallies.values()], measured.rounds)
-        result = partial(result, tallies=tuple(tallies))
-        if measured.counts.get(count.name) is None:
-            obstacle = f"Not every back end in use counts {count.name}, or none is in use."
+    slots: tuple[int, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    nodes: list[Node] = []
+    if count and count.name in OTHER_COUNTS:
+        series, tallies = _count_series(measured, count.name, budget.within)
+        obstacle = _count_obstacle(measured, budget, count, series)
+        causes = Blame(measured).among(count.name, tallies) if max(series or [0]) > limit else ()
     else:
-        series, result = _series(measured, budget, nodes, unit), partial(result, slots=slots)
+        if count:
+            budget = replace(budget, kind=cast(Selector, count.storage), pattern="*")
+        nodes, searched = _select(measured, budget)
+        slots = tuple(dict.fromkeys(node.slot for node in nodes))
+        obstacle = _obstacle(measured, budget, nodes, searched)
+        series = _series(measured, budget, nodes, unit)
+    result = partial(result, slots=slots, causes=causes)
     if budget.device and not any(matches(budget.device, name) for name in measured.devices):
         devices = ", ".join(measured.devices) or "no device"
         return result(outcome="not_applied", reason=f"It ran on {devices}.")
@@ -71,6 +75,28 @@ def _check(measured: Measured, budget: Budget, measure: str) -> BudgetResult:
     return result(
         actual=median(series), outcome=outcome, reason=reason or _left_out(measured, slots)
     )
+
+
+def _count_series(
+    measured: Measured, name: str, within: str | None
+) -> tuple[Sequence[int] | None, Sequence[Tally]]:
+    whole = measured.count_series.get(name)
+    if whole is None or within is None:
+        return whole, measured.tallies
+    funcs = region_funcs(measured.slots, within)
+    tallies = list(passing_through(measured.steps, measured.tallies, funcs))
+    return series_inside(measured, name, funcs), tallies
+
+
+def _count_obstacle(
+    measured: Measured, budget: Budget, count: Count, series: Sequence[float] | None
+) -> str | None:
+    for unobserved in measured.unobserved:
+        if count.name in unobserved.counts and (unobserved.is_certain or not any(series or ())):
+            return unobserved.reason
+    if obstacle := _obstacle(measured, budget, [], set()):
+        return obstacle
+    return why_unobserved(measured, count.name) if series is None else None
 
 
 def _time_outcome(
@@ -102,16 +128,14 @@ def _matches(slot: MeasuredSlot, pattern: str) -> bool:
     identity = slot.func_id or ""
     shared = without_rank(identity)
     if slot.kind == "func":
-        return any(matches(pattern, *func_spellings(name)) for name in {identity, shared})
+        return is_func_named(identity, pattern)
     func = str(slot.func)
     funcs = func, func.removesuffix(identity.removeprefix(shared))
     return matches(pattern, slot.name, *(f"{name}.{slot.name}" for name in funcs))
 
 
-def _select(
-    measured: Measured, budget: Budget
-) -> tuple[list[Node], set[str | None], dict[int | None, bool]]:
-    """The outermost matches, the funcs in which more could lie, and which nodes are `within`."""
+def _select(measured: Measured, budget: Budget) -> tuple[list[Node], set[str | None]]:
+    """The outermost matches, and the funcs in which more could lie."""
     selected, searched = [], set()
     inside: dict[int | None, bool] = {None: budget.within is None}
     covered: dict[int | None, bool] = {None: False}
@@ -124,7 +148,7 @@ def _select(
         inside[index] = inside[node.parent] or _is_func(slot, budget.within)
         if slot.kind == "func" and inside[index] and not covered[index]:
             searched.add(slot.func_id)
-    return selected, searched, inside
+    return selected, searched
 
 
 def _is_func(slot: MeasuredSlot, pattern: str | None) -> bool:
@@ -189,17 +213,18 @@ def _series(
     is_uncounted = budget.kind in DIRECTIONS and has_uncounted_copies(measured)
     if is_uncounted and (unit != "seconds" or not nodes):
         return None
-    if unit == "seconds" and is_single_call(measured):
+    if unit == "seconds" and has_no_wall_time(measured):
         return None
     if budget.kind is None:
         return measured.totals[-1].samples_s
     field = {"seconds": "samples_s", "number": "counts", "bytes": "bytes"}[unit]
     series = [getattr(node, field) for node in nodes]
-    return None if None in series else add_rounds(series, measured.rounds)
+    calls = measured.rounds if unit == "seconds" else measured.counted_calls or measured.rounds
+    return None if None in series else add_rounds(series, calls)
 
 
 def _why_unseen(measured: Measured, budget: Budget, unit: Unit) -> str:
-    if unit == "seconds" and is_single_call(measured):
+    if unit == "seconds" and has_no_wall_time(measured):
         return "One cold call gives no time to judge. Allow more rounds, or drop max_time."
     if unit != "seconds" and has_uncounted_copies(measured):
         return "Counts and bytes are not available from Halide's report. Use max_time."

@@ -1,6 +1,6 @@
 """The one place where a measurement gets its verdicts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as changed
 
@@ -35,7 +35,7 @@ class Subject:
     checked_budgets: tuple[BudgetResult, ...] = ()
     has_passed: bool = True
     errors: tuple[str, ...] = ()
-    accept_command: str | None = None
+    accept_command: Callable[[], str] | None = None
 
 
 def evaluate(
@@ -45,7 +45,7 @@ def evaluate(
     given = None if subject.tolerance_is_marked else policy.tolerance
     tolerance = next(t for t in (given, subject.tolerance, DEFAULT_TOLERANCE) if t is not None)
     own = [entry for entry in entries if entry.label == subject.label]
-    fields = asdict(measured) | compare(measured, own, tolerance, not policy.copies_only)
+    fields = asdict(measured) | compare(measured, own, tolerance, not policy.counts_only)
     fields["errors"] += subject.errors
     profile = Profile(
         **fields,
@@ -64,7 +64,7 @@ def evaluate(
         profile,
         failures=failures,
         test_passed=subject.has_passed and not set(failures) & set(OWN),
-        accept_command=subject.accept_command if failures else None,
+        accept_command=subject.accept_command() if failures and subject.accept_command else None,
         not_time_gated=policy.why_not_time_gated(profile),
         **warning_fields({text: c for text, c in warnings.items() if c not in policy.muted}),
     )
@@ -80,7 +80,7 @@ def evaluate_again(
         checked_budgets=saved.budgets,
         has_passed=saved.test_passed,
     )
-    policy = changed(policy, copies_only=policy.copies_only or not has_judged_times(saved))
+    policy = changed(policy, counts_only=policy.counts_only or not has_judged_times(saved))
     return evaluate(subject, measured or as_measured(saved), entries, policy)
 
 

@@ -15,7 +15,7 @@ from pytest_halprof.model.checks import (
     budget_check,
     count_verdicts,
 )
-from pytest_halprof.model.measured import is_single_call
+from pytest_halprof.model.measured import has_no_wall_time
 from pytest_halprof.model.results import Profile
 
 
@@ -47,7 +47,9 @@ class Policy:
     muted: tuple[str, ...] = ()
     """The codes of warnings that do not apply."""
     updating: bool = False
-    copies_only: bool = False
+    counts_only: bool = False
+    shows_times: bool = False
+    """Whether to take times even if only counts are gated."""
     keeps_results: bool = False
     """Then `halprof update --from` may make a baseline of them."""
     least_seconds: float = 0
@@ -66,15 +68,15 @@ class Policy:
         return tuple(dict.fromkeys(c for c in self._findings(profile) if c in enforced))
 
     def is_missing(self, profile: Profile) -> bool:
-        needs_times = not (self.copies_only or is_single_call(profile))
+        needs_times = not (self.counts_only or has_no_wall_time(profile))
         return profile.baseline == "none" or (profile.baseline == "copies" and needs_times)
 
     def misses_a_device(self, profile: Profile) -> bool:
         """Whether no device work was seen, and the host's times cannot make up for that."""
         has_no_time_check = "copies" in self.fail_on and not self.fail_on & {*TIME_CHECK.values()}
-        gates_only_copies = self.copies_only or is_single_call(profile) or has_no_time_check
+        gates_only_counts = self.counts_only or has_no_wall_time(profile) or has_no_time_check
         lacks_one = not (profile.backends or profile.host_only or profile.errors)
-        return lacks_one and (gates_only_copies or bool(profile.unwatched))
+        return lacks_one and (gates_only_counts or bool(profile.unwatched))
 
     def _findings(self, profile: Profile) -> Iterator[str]:
         if profile.errors:
@@ -104,8 +106,9 @@ class Policy:
         doubts = {slot.doubt for slot in (*profile.slots, *profile.totals)}
         reasons: Iterable[tuple[object, str]] = (
             (profile.errors, "an error"),
-            (is_single_call(profile), "a single call gates only copies"),
-            (self.copies_only, "baselines hold copies only"),
+            (profile.is_whole_test, "--halprof-all gates only counts"),
+            (has_no_wall_time(profile) and profile.rounds, "a single call gates only counts"),
+            (self.counts_only, "baselines hold counts only"),
             (self.updating, "an update accepts any time"),
             (profile.baseline == "none", "no baseline"),
             (profile.baseline == "copies", f"no times recorded for {profile.machine}"),

@@ -1,5 +1,6 @@
 """The warnings that follow from the verdicts, as against those of the measuring."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import quantiles
 
@@ -8,12 +9,15 @@ from pytest_halprof.checks.matching import entry_for
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.checks import NO_DEVICE
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.measured import warnings_of
 from pytest_halprof.model.results import Profile, Slot
 from pytest_halprof.units import format_time
 
 DECIDED = ("accepted-fallback", "no-device", "noisy-baseline", "stale-baseline")
 """The codes that another baseline or policy can change."""
+_SEED = "If the input is random, seed it inside the test, or this will pass and fail by chance."
+_MOST_ODD_CALLS = 2
 _BUSY_LOAD = 0.3
 _LEAST_SPREAD_S = 200e-6
 _LEAST_PENDING_SHARE, _LEAST_PENDING_S = 0.2, 50e-6
@@ -28,6 +32,12 @@ def warnings_about(
         yield f"It runs without {name}, which an update has accepted.", "accepted-fallback"
     if policy.misses_a_device(profile):
         yield NO_DEVICE, "no-device"
+    if irregular := [
+        name for name, series in profile.count_series.items() if _is_irregular(series)
+    ]:
+        series = profile.count_series[irregular[0]]
+        span = f"{COUNTS[irregular[0]].words} from {min(series):,} to {max(series):,}"
+        yield f"Counts vary from call to call, with no pattern: {span}. {_SEED}", "varying-count"
     slots = (*profile.slots, *profile.totals)
     if policy.updating:
         recorded = [slot for slot in slots if is_recorded_afresh(profile, slot)]
@@ -50,6 +60,18 @@ def warnings_about(
             "the wait. Wait for the device in the benchmarked function."
         )
         yield text, "launch-time"
+
+
+def _is_irregular(series: Sequence[int]) -> bool:
+    """Not steady but for an odd call, nor only rising or falling, nor periodic once it settles."""
+    odd_calls = len(series) - max(Counter(series).values(), default=0)
+    is_monotonic = list(series) in (sorted(series), sorted(series, reverse=True))
+    is_periodic = any(
+        part[period:] == part[:-period]
+        for part in (series, series[len(series) // 2 :])
+        for period in range(1, len(part) // 2 + 1)
+    )
+    return odd_calls > _MOST_ODD_CALLS and not (is_periodic or is_monotonic)
 
 
 def _noise(profile: Profile, recorded: list[Slot]) -> str | None:

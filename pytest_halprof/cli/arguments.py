@@ -85,8 +85,10 @@ def _update_from_parser() -> argparse.ArgumentParser:
             action="append",
             type=f"{flag}={{}}".format,
         )
-    only = "--halprof-copies-only"
-    parser.add_argument(only, dest="pytest_args", action="append_const", const=only)
+    only = "--halprof-counts-only"
+    parser.add_argument(
+        only, "--halprof-copies-only", dest="pytest_args", action="append_const", const=only
+    )
     return parser
 
 

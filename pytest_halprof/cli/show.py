@@ -8,13 +8,16 @@ from pytest_halprof.errors import UsageError
 from pytest_halprof.reports.baselines import render_entries
 from pytest_halprof.reports.lines import as_text
 from pytest_halprof.reports.view import View
+from pytest_halprof.storage.baseline_files import TIMES_SUFFIX, read_baseline
 from pytest_halprof.storage.results_file import IsABaseline
-from pytest_halprof.storage.store import DEFAULT_FOLDER, Store, read_baseline
+from pytest_halprof.storage.store import DEFAULT_FOLDER, Store
 
 
 def show(path: Path | None, view: View) -> str:
     path = path or _nearest_folder()
     view.files.check(path)
+    if path.parent.suffix == TIMES_SUFFIX:  # Times are shown with their counts.
+        path = path.parent.with_suffix(".json")
     # By its name first, so that a damaged baseline gets a baseline's remedy.
     if not path.is_dir() and not path.name.endswith(".py.json"):
         with suppress(IsABaseline):
@@ -29,7 +32,7 @@ def show(path: Path | None, view: View) -> str:
         if not store.modules():
             raise UsageError(f"{path} holds no baselines. Record some with `halprof update`.")
         return as_text(line for m in store.modules() for line in render_entries(m, store.read(m)))
-    return as_text(render_entries(path.stem, read_baseline(path)))
+    return as_text(render_entries(path.stem, read_baseline(path).baselines))
 
 
 def _nearest_folder() -> Path:

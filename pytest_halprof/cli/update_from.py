@@ -59,7 +59,7 @@ def _accept(paths: Sequence[Path], store: Store, policy: Policy) -> tuple[list[L
         evaluate_again(profile, store.entries_of(*split_test_id(profile.id)), policy)
         for profile in latest.values()
     ]
-    edits = accept_all(store, profiles, not policy.copies_only)
+    edits = accept_all(store, profiles, not policy.counts_only)
     lost = {test_id for run in runs for test_id in lost_tests(run)}
     lost -= {profile.id for profile in profiles}
     lines = [

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from pytest_halprof.model.counts import COUNTS
-from pytest_halprof.model.measured import Natural, SlotKey, slot_key
+from pytest_halprof.model.figures import ByCount, Figures, Natural
+from pytest_halprof.model.measured import SlotKey, slot_key
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, Kind
 
-BASELINE_FORMAT = max(3, *(count.format for count in COUNTS))
+BASELINE_FORMAT = 4
 
 _Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
@@ -35,15 +35,15 @@ class StoredBuffer(_Record, frozen=True, kw_only=True):
 class StoredCopy(StoredBuffer, frozen=True, kw_only=True):
     count: Natural
     bytes: Natural
+    count_sum: Natural | None = None
+    bytes_sum: Natural | None = None
+    """Over the counted calls. Only a total has them, and only if its calls differ."""
 
 
-class StoredCount(_Record, frozen=True):
-    name: str
-    value: Natural
+class DeviceFigures(Figures, frozen=True, kw_only=True):
+    """The counts that hold for one kind of device."""
 
-    @property
-    def key(self) -> str:
-        return self.name
+    versions: tuple[str, ...] = ()
 
 
 class StoredLevels(_Record, frozen=True):
@@ -99,22 +99,35 @@ class MachineTimes(_Record, frozen=True, kw_only=True):
         _require_distinct("time", (time.key for time in self.times))
 
 
-class Entry(_Record, frozen=True, kw_only=True):
-    """The baseline of one test, label and set of back ends."""
-
+class _OfTest(_Record, frozen=True, kw_only=True):
     test: str
     label: str | None = None
     backends: tuple[str, ...]
+
+    @property
+    def key(self) -> tuple[str, str, tuple[str, ...]]:
+        return self.test, self.label or "", tuple(sorted(self.backends))
+
+
+class Entry(_OfTest, frozen=True, kw_only=True):
+    """The baseline of one test, label and set of back ends."""
+
     accepted_without: tuple[str, ...] = ()
+    calls: _Positive | None = None
+    """How many calls were counted."""
     copies: tuple[StoredCopy, ...]
     uncounted: tuple[StoredBuffer, ...] | None = None
     """The buffers that a run which cannot count has seen copied. Then `copies` may be empty."""
-    counts: tuple[StoredCount, ...] = ()
+    counts: ByCount = {}
+    regions: dict[str, ByCount] = {}
+    paths: dict[str, ByCount] = {}
+    devices: dict[str, DeviceFigures] = {}
     machines: tuple[MachineTimes, ...] = ()
+    """From format 4, each has a file of its own."""
 
     def __post_init__(self) -> None:
         _require_distinct("copy", (copy.key for copy in self.copies))
-        _require_distinct("count", (count.key for count in self.counts))
+        self.shared  # noqa: B018 (it checks the names)
         _require_distinct("machine", (times.machine for times in self.machines))
         totals = {copy.kind for copy in self.copies if copy.key == (copy.kind, TOTAL, "")}
         _require_distinct("buffer", (buffer.key for buffer in self.uncounted or ()))
@@ -123,8 +136,8 @@ class Entry(_Record, frozen=True, kw_only=True):
             raise ValueError(f"the copies lack a {TOTAL} for each direction")
 
     @property
-    def key(self) -> tuple[str, str, tuple[str, ...]]:
-        return self.test, self.label or "", tuple(sorted(self.backends))
+    def shared(self) -> Figures:
+        return Figures(counts=self.counts, regions=self.regions, paths=self.paths)
 
     def times_on(self, machine: str) -> MachineTimes | None:
         return next((times for times in self.machines if times.machine == machine), None)
@@ -138,25 +151,31 @@ class BaselineFile(_Record, frozen=True):
         _require_distinct("baseline", (entry.key for entry in self.baselines))
 
 
+class TimesEntry(_OfTest, frozen=True, kw_only=True):
+    versions: tuple[str, ...]
+    times: tuple[StoredTime, ...]
+
+    def __post_init__(self) -> None:
+        _require_distinct("time", (time.key for time in self.times))
+
+
+class TimesFile(_Record, frozen=True):
+    """The times of one module's tests on one machine."""
+
+    format: int
+    machine: str
+    timings: tuple[TimesEntry, ...]
+
+    def __post_init__(self) -> None:
+        _require_distinct("test", (entry.key for entry in self.timings))
+
+
 class Edit(NamedTuple):
     """A change to one module's baselines."""
 
     module: str
     before: tuple[Entry, ...]
     after: tuple[Entry, ...]
-
-
-def oldest_format_for(entries: Sequence[Entry]) -> int:
-    """The format to write, so that an older release still reads a file with nothing new in it."""
-    times = [time for entry in entries for machine in entry.machines for time in machine.times]
-    names = {count.name for entry in entries for count in entry.counts}
-    needs = (
-        (2, any(time.faults or time.reference for time in times)),
-        (3, any(time.sampling_error_ns for time in times)),
-        (3, any(entry.uncounted is not None for entry in entries)),
-        *((count.format, count.name in names) for count in COUNTS),
-    )
-    return max((number for number, is_needed in needs if is_needed), default=1)
 
 
 def _require_distinct(what: str, keys: Iterable[Hashable]) -> None:

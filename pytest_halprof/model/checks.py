@@ -1,11 +1,11 @@
 """The names of the checks that can fail a test."""
 
-from pytest_halprof.model.counts import COUNTS
+from pytest_halprof.model.counts import COUNTS, OTHER_COUNTS
 from pytest_halprof.model.names import Kind
 from pytest_halprof.model.results import BudgetResult, Profile
 
 DEFAULT = (
-    *dict.fromkeys(count.check for count in COUNTS),
+    *dict.fromkeys(count.check for count in COUNTS.values()),
     "copy-time",
     "func-time",
     "wall",
@@ -35,9 +35,13 @@ NO_DEVICE = (
 
 
 def count_verdicts(profile: Profile) -> set[tuple[str, str | None]]:
-    """Each check of counts with its verdicts. The copies in one direction are judged together."""
-    of_copies: dict[str, str | None] = {slot.kind: slot.copies_verdict for slot in profile.totals}
-    return {(c.check, of_copies.get(c.storage, profile.count_verdicts.get(c.name))) for c in COUNTS}
+    """Each check of counts with its verdicts. One that is no longer observed has regressed."""
+    verdicts = [(c, profile.count_verdicts.get(name)) for name, c in OTHER_COUNTS.items()]
+    verdicts += ((COUNTS[change.count], change.verdict) for change in profile.count_changes)
+    return {
+        *(("copies", slot.copies_verdict) for slot in profile.totals),
+        *((count.check, "regressed" if v == "gone" else v) for count, v in verdicts),
+    }
 
 
 def budget_check(budget: BudgetResult) -> str | None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind
+from pytest_halprof.model.figures import Figures, Natural
+from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, is_func_named
 
 _Number = TypeVar("_Number", int, float)
-Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Seconds = Annotated[float, Meta(ge=0, le=1e19)]
 Track = Literal["host", "kernel", "copy"]
 SlotKey = tuple[Kind, str, str]
@@ -56,22 +56,35 @@ class MeasuredSlot(Struct, frozen=True, kw_only=True):
 
 
 class Node(Struct, frozen=True):
-    """The part of a slot that lies under one chain of callers, with a value for each round."""
+    """The part of a slot that lies under one chain of callers.
+
+    It has a time for each round, and other figures for each counted call.
+    """
 
     slot: Natural
     parent: Natural | None
     samples_s: tuple[Seconds, ...] | None
     counts: tuple[Natural, ...] | None
     bytes: tuple[Natural, ...] | None
+    peak_bytes: tuple[Natural, ...] | None = None
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """A function, module or region on a call path, and the line that it has reached."""
+
+    name: str
+    parent: Natural | None = None
+    func_id: str | None = None
+    file: str | None = None
+    line: int | None = None
 
 
 class Tally(Struct, frozen=True):
-    """What one node of the tree, or the code outside all funcs, added to a count in each round."""
+    """What the call path that ends in `step` added to a count, in each counted call."""
 
     count: str
-    node: Natural | None
+    step: Natural | None
     amounts: tuple[Natural, ...]
-    sites: tuple[Site, ...]
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -105,6 +118,8 @@ class Unobserved(Struct, frozen=True):
     """The funcs that it lies inside. With none, it may be anywhere."""
     is_certain: bool = True
     """If not, there may well be no such work."""
+    counts: tuple[str, ...] = ()
+    """The counts that it is missing from."""
 
 
 class Measured(Struct, frozen=True, kw_only=True):
@@ -127,7 +142,15 @@ class Measured(Struct, frozen=True, kw_only=True):
     slots: tuple[MeasuredSlot, ...]
     totals: tuple[MeasuredSlot, ...]
     tree: tuple[Node, ...] = ()
+    device_kind: str = ""
+    counted_calls: Natural | None = None
+    first_calls: Natural | None = None
+    is_whole_test: bool = False
     counts: dict[str, Natural | None] = {}
+    count_series: dict[str, tuple[Natural, ...]] = {}
+    regions: dict[str, dict[str, tuple[Natural, ...]]] = {}
+    rerun: Figures | None = None
+    steps: tuple[Step, ...] = ()
     tallies: tuple[Tally, ...] = ()
     timeline: tuple[Event, ...] = ()
     timeline_is_cut: bool = False
@@ -148,11 +171,13 @@ class Measured(Struct, frozen=True, kw_only=True):
         for index, node in enumerate(self.tree):
             if node.slot >= len(self.slots) or (node.parent is not None and node.parent >= index):
                 raise ValueError(f"tree[{index}] points to a slot or parent that does not exist")
-            if node.samples_s == () or node.counts == () or node.bytes == ():
+            if node.samples_s == () or () in (node.counts, node.bytes, node.peak_bytes):
                 raise ValueError(f"tree[{index}] has no rounds")
-        nodes = len(self.tree)
-        if any(not t.amounts or (t.node is not None and t.node >= nodes) for t in self.tallies):
-            raise ValueError("a tally has no rounds, or points to a node that does not exist")
+        if any(s.parent is not None and s.parent >= index for index, s in enumerate(self.steps)):
+            raise ValueError("a step points to a parent that does not exist")
+        steps = len(self.steps)
+        if any(not t.amounts or (t.step is not None and t.step >= steps) for t in self.tallies):
+            raise ValueError("a tally has no calls, or points to a step that does not exist")
         if any(event.slot >= len(self.slots) for event in self.timeline):
             raise ValueError("an event points to a slot that does not exist")
         if self.passes and (0 in self.passes or sum(self.passes) != self.rounds):
@@ -174,8 +199,8 @@ def warning_fields(warnings: Warnings) -> dict[str, Any]:
     return {"warnings": tuple(warnings), "warning_codes": tuple(warnings.values())}
 
 
-def is_single_call(measured: Measured) -> bool:
-    """Whether the callable ran just once, cold. Its times are shown but never judged."""
+def has_no_wall_time(measured: Measured) -> bool:
+    """It was only counted, or ran just once, cold. Any times are shown but never judged."""
     return measured.wall_s is None
 
 
@@ -183,9 +208,35 @@ def has_uncounted_copies(measured: Measured) -> bool:
     return any(slot.count is None for slot in measured.totals[:-1])
 
 
+def library_versions(measured: Measured) -> tuple[str, ...]:
+    return tuple(version for version in measured.versions if not version.startswith("Python "))
+
+
+def why_unobserved(measured: Measured, name: str) -> str:
+    """For a count that is None."""
+    reasons = (
+        *((name in work.counts, work.reason) for work in measured.unobserved),
+        (not measured.backends, "No back end saw any device work. See `halprof doctor`."),
+        (name == "first_compiles" and not measured.first_calls, "There were no first calls."),
+        (name == "kept_bytes" and measured.counted_calls == 1, "That takes two counted calls."),
+        (True, f"{name} is not counted there on {' with '.join(measured.backends)}."),
+    )
+    return next(reason for applies, reason in reasons if applies)
+
+
+def compact(values: Sequence[int]) -> tuple[int, ...]:
+    return tuple(values[:1] if len(set(values)) == 1 else values)
+
+
 def add_rounds(series: Sequence[Sequence[_Number]], rounds: int) -> list[_Number]:
     """Round by round. A series of one value had it in every round."""
     return [sum(values[index % len(values)] for values in series) for index in range(rounds)]
+
+
+def region_funcs(slots: Iterable[MeasuredSlot], region: str) -> set[str | None]:
+    """The ids of the ranges and funcs that make up a region."""
+    ids = (slot.func_id or "" for slot in slots if slot.kind == "func")
+    return {identity for identity in ids if is_func_named(identity, region)}
 
 
 def outermost(measured: Measured) -> set[int]:

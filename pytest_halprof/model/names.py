@@ -11,6 +11,9 @@ DIRECTIONS: tuple[Direction, ...] = ("to_device", "to_host")
 
 TOTAL = "<total>"
 UNNAMED = "<temp>"
+REGION = "region"
+"""Stands for the module in a region's func id."""
+_INDEX = re.compile(r"(?<![^\s._/\[])\d+(?![^\s._/\]])")
 _INLINE_REDUCTION = re.compile(r"((saturating_)?sum|product|m(ax|in)imum|argm(ax|in))(#\d+)?")
 
 
@@ -32,6 +35,16 @@ def without_rank(identity: str) -> str:
     """
     is_a_librarys = re.match(r"(halide|torch)[.:]", identity)
     return identity if is_a_librarys else re.sub(r"#\d+$", "", identity)
+
+
+def folded(name: str) -> str:
+    """`layers.3.mlp` and its like become `layers.*.mlp`, and `step 7` becomes `step *`."""
+    return _INDEX.sub("*", name)
+
+
+def is_func_named(identity: str, pattern: str) -> bool:
+    names = {identity, without_rank(identity)}
+    return any(matches(pattern, *func_spellings(name)) for name in names)
 
 
 def inline_reductions_beside(identity: str, others: Iterable[str]) -> list[str]:

@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from pytest_halprof.model.measured import Measured, MeasuredSlot, Natural, Seconds
+from pytest_halprof.model.counts import COUNTS
+from pytest_halprof.model.figures import Figure, Natural
+from pytest_halprof.model.measured import Measured, MeasuredSlot, Seconds, Site
 
 RESULTS_FORMAT = 1
 
@@ -39,6 +41,40 @@ class Slot(MeasuredSlot, frozen=True, kw_only=True):
     baseline_samples_s: tuple[Seconds, ...] = ()
 
 
+class Cause(Struct, frozen=True):
+    """A call path that adds to a count. It starts where it leaves the paths of the baseline."""
+
+    steps: tuple[str, ...]
+    starts: tuple[Site, ...]
+    """The lines that its first step has reached."""
+    ends: tuple[Site, ...]
+    """The innermost lines outside the device's library."""
+    figure: Figure
+    baseline: Figure | None
+
+
+class CountChange(Struct, frozen=True):
+    """A count that differs from the baseline's, in all or in a region."""
+
+    count: str
+    region: str | None
+    verdict: Verdict
+    figure: Figure | None
+    baseline: Figure
+    calls: Natural
+    """How many calls its sums are of."""
+    causes: tuple[Cause, ...] = ()
+
+
+class Move(Struct, frozen=True):
+    """Part of an unchanged count has left one func for another."""
+
+    count: str
+    amount: Natural
+    source: str
+    destination: str
+
+
 class BudgetResult(Struct, frozen=True, kw_only=True):
     """One limit of one budget. `limit` and `actual` are seconds, a count or bytes."""
 
@@ -49,7 +85,7 @@ class BudgetResult(Struct, frozen=True, kw_only=True):
     outcome: Literal["passed", "exceeded", "inconclusive", "unobservable", "not_applied"]
     reason: str | None = None
     slots: tuple[Natural, ...] = ()
-    tallies: tuple[Natural, ...] = ()
+    causes: tuple[Cause, ...] = ()
 
 
 class Profile(Measured, frozen=True, kw_only=True):
@@ -68,6 +104,9 @@ class Profile(Measured, frozen=True, kw_only=True):
     baseline_versions: tuple[str, ...] = ()
     baseline_counts: dict[str, Natural] = field(default_factory=dict)
     count_verdicts: dict[str, Verdict] = field(default_factory=dict)
+    count_changes: tuple[CountChange, ...] = ()
+    moves: tuple[Move, ...] = ()
+    counted_with: tuple[str, ...] = ()
     tolerance: Ratio | None = None
     tolerance_is_marked: bool = False
     machine_ratio: Ratio | None = None
@@ -78,9 +117,11 @@ class Profile(Measured, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for part in ("slots", "tallies"):
-            if any(i >= len(getattr(self, part)) for b in self.budgets for i in getattr(b, part)):
-                raise ValueError(f"a budget points to {part} that do not exist")
+        if any(index >= len(self.slots) for budget in self.budgets for index in budget.slots):
+            raise ValueError("a budget points to slots that do not exist")
+        names = [change.count for change in self.count_changes] + [m.count for m in self.moves]
+        if not COUNTS.keys() >= {*names, *self.count_series}:
+            raise ValueError("it has a count that this release does not know")
 
     def __hash__(self) -> int:
         return hash((self.id, self.label, self.slots))  # A dict has none.

@@ -18,7 +18,7 @@ typedef struct {
 
 enum { CLOCK, STATES, ACQUIRE, RELEASE, LAUNCHES, OTHERWISE };
 enum { QUEUE, KERNEL, NAME, REAL, FINISH }; /* extended.Launch */
-enum { FUNC, BRANCH };                      /* thread_state.Open */
+enum { OWNER, BRANCH };                     /* thread_state.Open */
 #define PART(self, index) PyTuple_GetItem((self)->parts, index)
 
 #define WORDS(X) \
@@ -83,7 +83,7 @@ static PyObject *find_slot(PyObject *state, PyObject *launch) {
         PyObject *open = PyList_GetItem(stack, PyList_Size(stack) - 1);
         PyObject *children = PyObject_GetAttr(PyTuple_GetItem(open, BRANCH), children_);
         PyObject *key = PyTuple_Pack(
-            3, kernel_, PyTuple_GetItem(launch, NAME), PyTuple_GetItem(open, FUNC));
+            3, kernel_, PyTuple_GetItem(launch, NAME), PyTuple_GetItem(open, OWNER));
         if (children && key)
             slot = Py_XNewRef(PyDict_GetItemWithError(children, key));
         Py_XDECREF(children);

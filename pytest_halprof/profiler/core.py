@@ -3,16 +3,19 @@
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from statistics import median, median_low
 from time import perf_counter_ns
+from types import FrameType
 from typing import Any
+
+from msgspec.structs import replace
 
 from pytest_halprof.backend_api import CalibrationWork
 from pytest_halprof.backend_api.extended import Clock
 from pytest_halprof.errors import UsageError
-from pytest_halprof.model.counts import COUNTS
+from pytest_halprof.model.counts import COUNTS, OF_COPIES, counts_hidden_by
 from pytest_halprof.model.measured import (
     Measured,
     MeasuredSlot,
@@ -22,14 +25,19 @@ from pytest_halprof.model.measured import (
 )
 from pytest_halprof.model.names import DIRECTIONS, Kind, func_spellings
 from pytest_halprof.profiler.active_backends import ActiveBackends
+from pytest_halprof.profiler.counting.paths import Paths
+from pytest_halprof.profiler.counting.regions import region_series
 from pytest_halprof.profiler.discovery import installed
 from pytest_halprof.profiler.machine import machine_name, page_faults
 from pytest_halprof.profiler.naming.buffers import ExplicitNames, all_finders
 from pytest_halprof.profiler.recorder import Recorder
+from pytest_halprof.profiler.round_recorder import Round
 from pytest_halprof.profiler.summary import summarize
 from pytest_halprof.profiler.timeline import MOST_EVENTS
 from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.library_use import has_unwatched_library
+from pytest_halprof.profiler.tracing.nvtx_ranges import MODULE as NVTX
+from pytest_halprof.profiler.tracing.nvtx_ranges import watch_nvtx
 from pytest_halprof.profiler.tracing.trackers import Tracker
 from pytest_halprof.profiler.tracing.user_code import UserCode
 
@@ -60,26 +68,41 @@ class ProfilerCore:
         needs_times: bool = True,
         most_events: int = MOST_EVENTS,
         machine: str | None = None,
+        regions: Collection[str] = (),
+        gives_way: bool = False,
     ) -> None:
-        """`target` is the measured callable. A func that `keeps_slot` is never a hot helper."""
+        """`target` is the measured callable. A func that `keeps_slot` is never a hot helper.
+
+        `regions` name the funcs that are regions. One that `gives_way` is detached by the next.
+        """
         own_package = str(getattr(target, "__module__", "")).partition(".")[0]
         self._user_code = UserCode(root, filter(None, (*packages, own_package)))
         self.funcs = Funcs(self._user_code, target, keeps_slot)
         self.backends = ActiveBackends()
         names = names or ExplicitNames()
-        self.recorder = Recorder(self.funcs, names, self.backends, clock, most_events, needs_times)
+        paths = Paths(self.funcs, self._user_code)
+        self.recorder = Recorder(self.funcs, paths, names, self.backends, clock, most_events)
+        self.recorder.needs_times = needs_times
+        watch_nvtx(self.recorder)
         self._tracker = Tracker(self.funcs, self.recorder)
-        self._machine = machine
+        self._machine, self._regions, self._gives_way = machine, regions, gives_way
         self._page_faults: list[int] = []
         self._faults_before = 0
 
+    @property
+    def is_attached(self) -> bool:
+        return self in _attached
+
     def attach(self) -> None:
+        for other in [core for core in _attached if core._gives_way]:
+            other.detach()
         if _attached:
             raise UsageError(
                 "A measurement is already running, and they cannot be nested or concurrent."
             )
         try:
             _attached.append(self)
+            self.recorder.ledger.memory.watch_collections()
             self.backends.attach(self.recorder, self.notice_libraries)
             self.notice_libraries()
         except BaseException:
@@ -89,6 +112,7 @@ class ProfilerCore:
     def detach(self) -> None:
         self.recorder.stop()
         _attached.remove(self)
+        self.recorder.ledger.memory.close()
         try:
             self._tracker.close()
         finally:
@@ -98,18 +122,37 @@ class ProfilerCore:
         """Call this when more may have been imported."""
         self.recorder.finders = all_finders()
         self.funcs.libraries.is_thorough = bool(self.backends.failures) or has_unwatched_library()
+        if self.recorder.is_tracking and not self.recorder.has_tracker and self._needs_tracker():
+            self.recorder.has_tracker = True
+            self._tracker.start()
 
-    def start_round(self, keep: bool = True) -> None:
+    def start_counting(self, is_first_call: bool, base: FrameType | None = None) -> None:
+        """Until `stop_counting`. Call paths begin inside the frame `base`."""
+        with self.recorder.lock.mutex:
+            for backend in self.backends.extended:
+                backend.set_counting(True)
+            self.recorder.paths.base = base
+            self.recorder.ledger.open(is_first_call)
+
+    def stop_counting(self) -> None:
+        with self.recorder.lock.mutex:
+            for backend in self.backends.extended:
+                backend.set_counting(False)
+            self.recorder.ledger.close()
+            self.recorder.paths.base = None
+
+    def start_round(self, kind: Round) -> None:
         """Funcs are tracked until `stop_round`, which is due even if this fails."""
-        self.synchronize()
         self._faults_before = page_faults()
-        self.recorder.begin_round(keep)
-        self._tracker.start()
+        self.recorder.has_tracker = self._needs_tracker()
+        self.recorder.begin_round(kind)
+        if self.recorder.has_tracker:
+            self._tracker.start()
 
-    def stop_round(self, has_ended_well: bool = True) -> None:
+    def stop_round(self, waits: bool = True) -> None:
         try:
             self._tracker.stop()
-            if has_ended_well and self.recorder.is_tracking:
+            if waits and self.recorder.is_tracking:
                 self.synchronize()
         finally:
             self.recorder.end_round()
@@ -135,24 +178,27 @@ class ProfilerCore:
         recorder, libraries = self.recorder, self.funcs.libraries
         rounds, devices, remarks = len(recorder.synced_ns), recorder.devices, recorder.remarks
         recorder.sampled_times.share_out(rounds)
-        fields |= summarize(recorder.root, rounds, devices, wall, self._user_code.display_path)
+        display_path = self._user_code.display_path
+        fields |= summarize(
+            recorder.root, rounds, recorder.ledger.calls, devices, wall, display_path
+        )
         slots = fields["slots"]
         unhooked = self.backends.failures.items()
         errors = (*(why for s, why in unhooked if s.library in libraries.packages), *remarks.errors)
         unobserved = list(remarks.unobserved())
-        hidden = {kind for work in unobserved if work.is_certain for kind in work.kinds}
-        fields["counts"] |= {c.name: None for c in COUNTS if errors or c.storage in hidden}
+        observed = set() if errors else self._observed_counts(unobserved)
+        fields |= recorder.ledger.summary(observed, display_path)
         versions = {version for device in devices for version in device.versions}
         used = (spec for spec in installed().packages if spec.name in fields["backends"])
         unwatched = list(map(_unobserved_in, sorted(libraries.unwatched)))
         warnings = {**remarks.warnings, **dict(self._warnings(slots)), **warnings}
-        return Measured(
+        measured = Measured(
             **fields,
             **warning_fields(warnings | {u.reason: "unwatched-library" for u in unwatched}),
             machine=self._machine or machine_name(device.name for device in devices),
             versions=(f"Python {platform.python_version()}", *sorted(versions)),
-            synced_s=median(recorder.synced_ns) / 1e9,
-            page_faults=median_low(self._page_faults),
+            synced_s=median(recorder.synced_ns) / 1e9 if rounds else None,
+            page_faults=median_low(self._page_faults) if rounds else None,
             timeline=tuple(recorder.timeline.events(slots)),
             timeline_is_cut=recorder.timeline.is_cut,
             errors=errors,
@@ -163,6 +209,26 @@ class ProfilerCore:
             unobserved=(*unobserved, *unwatched),
             unwatched=tuple(sorted(libraries.unwatched)),
         )
+        return replace(measured, regions=region_series(measured, list(self._regions)))
+
+    def _needs_tracker(self) -> bool:
+        """Without one, a library that is not hooked goes unnoticed, as do watched functions."""
+        recorder = self.recorder
+        is_watching = recorder.follows_threads or NVTX in sys.modules
+        return bool(recorder.needs_funcs or is_watching or self.backends.failures)
+
+    def _observed_counts(self, unobserved: list[Unobserved]) -> set[str]:
+        devices = self.recorder.devices
+        if not (devices and all(device.has_counted_copies for device in devices)):
+            return set()
+        observed = set(OF_COPIES)
+        for name, count in COUNTS.items():
+            if (any if count.is_optional else all)(name in device.counts for device in devices):
+                observed.add(name)
+        for work in unobserved:
+            if work.is_certain or not any(map(self.recorder.ledger.total, work.counts)):
+                observed -= set(work.counts)
+        return observed
 
     def _warnings(self, slots: tuple[MeasuredSlot, ...]) -> Iterator[tuple[str, str]]:
         for spec, reason in self.backends.failures.items():
@@ -175,6 +241,8 @@ class ProfilerCore:
             if sys.version_info < (3, 12):
                 text += f" On Python 3.11, tracking those calls inflates the time of {stages}."
             yield text, "hot-helper"
+        if not (self.recorder.synced_ns and self.recorder.has_tracker):
+            return
         if self.recorder.has_lost_funcs:  # That has its own warning.
             slots = tuple(slot for slot in slots if slot.kind != "func")
         if untimed := ", ".join(slot.name for slot in slots if slot.time_s is None):
@@ -191,4 +259,4 @@ def _unobserved_in(library: str) -> Unobserved:
         f"The call uses {library}, which pytest-halprof does not watch. Its kernels and copies are "
         "not counted, and work that it leaves running may be in no time."
     )
-    return Unobserved(kinds, reason, is_certain=False)
+    return Unobserved(kinds, reason, is_certain=False, counts=counts_hidden_by(kinds))

@@ -15,6 +15,7 @@ from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
 from pytest_halprof.profiler.core import ProfilerCore
 from pytest_halprof.profiler.discovery import watch_for_libraries
 from pytest_halprof.profiler.naming.buffers import ExplicitNames
+from pytest_halprof.profiler.round_recorder import Round
 from pytest_halprof.profiler.summary import wall_total
 from pytest_halprof.reports.lines import as_text
 from pytest_halprof.reports.terminal import render_alone
@@ -61,7 +62,9 @@ class Profiler:
         try:
             list(core.funcs.user_frames(sys._getframe()))  # No call will show what these use.
             core.backends.set_synced(True)
-            core.start_round()
+            core.synchronize()
+            core.start_counting(is_first_call=False)
+            core.start_round(Round(keeps_times=True, keeps_counts=True, keeps_timeline=True))
         except BaseException as error:
             self.__exit__(type(error))
             raise
@@ -79,7 +82,8 @@ class Profiler:
             raise UsageError("This Profiler is not running on this thread. Call start() first.")
         try:
             # After an error a wait may raise too, and would hide the first.
-            core.stop_round(has_ended_well=error_type is None)
+            core.stop_round(waits=error_type is None)
+            core.stop_counting()
             if core.recorder.synced_ns:  # Not in a forked child, which must leave the device alone.
                 if error_type is None:
                     core.clean_up()

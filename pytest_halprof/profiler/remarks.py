@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from pytest_halprof.model.measured import Unobserved
-from pytest_halprof.model.names import Kind
 from pytest_halprof.profiler.tracing.funcs import Func
 
 
@@ -14,15 +15,16 @@ class Remarks:
         self.warnings: dict[str, str] = {}
         self.blind_spots: dict[str, None] = {}
         self.errors: dict[str, None] = {}
-        self._unobserved: dict[tuple[tuple[Kind, ...], str, bool], set[Func | None]] = {}
+        self._unobserved: dict[Unobserved, set[Func | None]] = {}
 
-    def add_unobserved(
-        self, kinds: tuple[Kind, ...], reason: str, funcs: Iterable[Func | None], is_certain: bool
-    ) -> None:
+    def __bool__(self) -> bool:
+        return bool(self.warnings or self.blind_spots or self.errors or self._unobserved)
+
+    def add_unobserved(self, work: Unobserved, funcs: Iterable[Func | None]) -> None:
         """A func of None means that the work may be anywhere."""
-        self._unobserved.setdefault((kinds, reason, is_certain), set()).update(funcs)
+        self._unobserved.setdefault(work, set()).update(funcs)
 
     def unobserved(self) -> Iterator[Unobserved]:
-        for (kinds, reason, is_certain), funcs in list(self._unobserved.items()):
+        for work, funcs in list(self._unobserved.items()):
             func_ids = () if None in funcs else sorted(func.id for func in list(funcs) if func)
-            yield Unobserved(kinds, reason, tuple(func_ids), is_certain)
+            yield replace(work, func_ids=tuple(func_ids))

@@ -65,7 +65,7 @@ class SampledTimes:
     def keep(self, round_number: int) -> None:
         for places in self._pipelines.values():
             for place in places.values():
-                place.spans.keep(round_number)
+                place.spans.keep(round_number, None)
                 place.spans.reset()
 
     def share_out(self, rounds: int) -> None:

@@ -1,4 +1,4 @@
-"""Reduces the recorder's tree to slots and counts."""
+"""Reduces the recorder's tree to slots."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,10 +10,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_halprof.backend_api import Device
-from pytest_halprof.model.counts import COUNTS, SLOT_FIELDS, Count
-from pytest_halprof.model.measured import MeasuredSlot, Node, Site, Tally, add_rounds
+from pytest_halprof.model.measured import MeasuredSlot, Node, Site, compact
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, func_spellings
-from pytest_halprof.profiler.call_tree import UNOBSERVED, Branch, BranchKey, BranchKind, Line
+from pytest_halprof.profiler.call_tree import UNOBSERVED, Branch, BranchKey, Line
 from pytest_halprof.profiler.machine import model_name
 from pytest_halprof.text import storable
 
@@ -22,14 +21,14 @@ _Path = tuple[BranchKey, ...]
 _NEGLIGIBLE_ERROR = 0.01
 
 
-def _series(
-    branches: list[Branch], rounds: int
-) -> tuple[tuple[float, ...] | None, tuple[int, ...] | None, tuple[int, ...]]:
-    """Their seconds, counts and bytes, summed round by round."""
+def _times(branches: list[Branch], rounds: int) -> tuple[float, ...] | None:
+    """Their seconds, summed round by round."""
     times = _sums((h.nanoseconds for branch in branches for h in branch.histories), rounds)
-    counts = _sums((branch.history.occurrences for branch in branches), rounds)
-    sizes = _sums((branch.history.size for branch in branches), rounds) or ()
-    return times and tuple(time / 1e9 for time in times), counts, sizes
+    return tuple(time / 1e9 for time in times) if times else None
+
+
+def _counts(branches: list[Branch], column: str, calls: int) -> tuple[int, ...] | None:
+    return _sums((getattr(branch.history, column) for branch in branches), calls)
 
 
 def _sums(columns: Iterable[Sequence[int]], rounds: int) -> tuple[int, ...] | None:
@@ -42,13 +41,13 @@ def _sums(columns: Iterable[Sequence[int]], rounds: int) -> tuple[int, ...] | No
 def summarize(
     root: Branch,
     rounds: int,
+    calls: int,
     devices: Collection[Device],
     wall: MeasuredSlot,
     display_path: Callable[[str], str] = str,
 ) -> dict[str, Any]:
     """The fields of a `Measured` that follow from the tree, in the order in which things ran."""
     paths = _merge_paths(root)
-    counted = {path: paths.pop(path) for path in list(paths) if path[-1][0] == "count"}
     sums: dict[BranchKey, list[Branch]] = {}
     for path, branches in paths.items():
         of_slot = sums.setdefault(path[-1], [])
@@ -56,49 +55,42 @@ def summarize(
         if path[-1] not in path[:-1]:
             of_slot += branches
     names = _short_names({key[2] for key in sums if key[2]})
+    lengths = rounds, calls
     slots = tuple(
-        _slot(kind, name or names[func], func, names.get(func), branches, rounds, display_path)
+        _slot(kind, name or names[func], func, names.get(func), branches, lengths, display_path)
         for (kind, name, func), branches in sums.items()
-        if kind != "count"
     )
     slot_index = {key: index for index, key in enumerate(sums)}
     node_index = {path: index for index, path in enumerate(paths)}
-    tree, tallies = [], []
-    for path, branches in (paths | counted).items():
-        (kind, name, _), parent = path[-1], node_index.get(path[:-1])
-        times, counts, sizes = _series(branches, rounds)
-        if kind == "count":
-            sites = tuple(_sites(kind, branches, display_path))
-            tallies.append(Tally(name, parent, _compact(sizes), sites))
-        else:
-            counts = counts and _compact(counts)
-            copied = _compact(sizes) if kind in DIRECTIONS and sizes else None
-            tree.append(Node(slot_index[path[-1]], parent, times, counts, copied))
-    totals = {d: _copy_total(root, d, rounds, devices) for d in DIRECTIONS if devices}
-
-    def figure(count: Count) -> int | None:
-        if count.storage != "total":
-            return getattr(totals.get(count.storage), SLOT_FIELDS[count.unit], None)
-        is_observed = devices and all(count.name in device.counts for device in devices)
-        amounts = [tally.amounts for tally in tallies if tally.count == count.name]
-        return max(add_rounds(amounts, rounds)) if is_observed else None
-
+    has_peaks = bool(devices) and all("peak_bytes" in device.counts for device in devices)
+    tree = []
+    for path, branches in paths.items():
+        kind, parent = path[-1][0], node_index.get(path[:-1])
+        series = (
+            _counts(branches, "occurrences", calls),
+            _counts(branches, "size", calls) if kind in DIRECTIONS else None,
+            _counts(branches, "peak", calls) if kind == "func" and has_peaks else None,
+        )
+        figures = (compact(values) if values else None for values in series)
+        tree.append(Node(slot_index[path[-1]], parent, _times(branches, rounds), *figures))
+    totals = [_copy_total(root, d, lengths, devices) for d in DIRECTIONS if devices]
     return {
         "backends": tuple(sorted({device.backend for device in devices})),
         "devices": tuple(sorted({model_name(device.name) for device in devices})),
+        "device_kind": " + ".join(sorted({model_name(d.kind or d.name) for d in devices})),
         "rounds": rounds,
         "wall_s": wall.time_s,
         "slots": slots,
-        "totals": (*totals.values(), wall),
+        "totals": (*totals, wall),
         "tree": tuple(tree),
-        "tallies": tuple(tallies),
-        "counts": {count.name: figure(count) for count in COUNTS},
     }
 
 
-def _copy_total(root: Branch, kind: Kind, rounds: int, devices: Iterable[Device]) -> MeasuredSlot:
+def _copy_total(
+    root: Branch, kind: Kind, lengths: tuple[int, int], devices: Iterable[Device]
+) -> MeasuredSlot:
     branches = [branch for branch in root.descendants() if branch.kind == kind]
-    total = _slot(kind, TOTAL, "", None, branches, rounds, None)
+    total = _slot(kind, TOTAL, "", None, branches, lengths, None)
     is_counted = all(device.has_counted_copies for device in devices)
     return total if is_counted else replace(total, count=None, min_count=None, bytes=None)
 
@@ -113,10 +105,6 @@ def wall_total(seconds: Sequence[float], faults: Sequence[int] = ()) -> Measured
         samples_s=tuple(seconds),
         page_faults=tuple(faults) if any(faults) else (),
     )
-
-
-def _compact(values: tuple[int, ...]) -> tuple[int, ...]:
-    return values[:1] if len(set(values)) == 1 else values
 
 
 def _merge_paths(root: Branch) -> dict[_Path, list[Branch]]:
@@ -152,10 +140,13 @@ def _slot(
     func_id: str,
     func: str | None,
     branches: list[Branch],
-    rounds: int,
+    lengths: tuple[int, int],
     display_path: Callable[[str], str] | None,
 ) -> MeasuredSlot:
-    times, counts, sizes = _series(branches, rounds)
+    """`lengths` are the numbers of rounds and of counted calls."""
+    rounds, calls = lengths
+    times = _times(branches, rounds)
+    counts, sizes = (_counts(branches, column, calls) for column in ("occurrences", "size"))
     is_copy = kind in DIRECTIONS
     histories = [history for branch in branches for history in branch.histories]
     on_device = _sums((history.on_device for history in histories), rounds)
@@ -179,7 +170,7 @@ def _slot(
 
 
 def _sites(
-    kind: BranchKind, branches: list[Branch], display_path: Callable[[str], str]
+    kind: Kind, branches: list[Branch], display_path: Callable[[str], str]
 ) -> Iterable[Site]:
     counts: Counter[Line] = Counter()
     sizes: Counter[Line] = Counter()
@@ -188,9 +179,5 @@ def _sites(
         counts.update([definition] if definition else branch.most_per_line)
         sizes.update(branch.most_bytes_per_line)
     for line, count in counts.most_common():
-        figures: tuple[int, ...] = ()
-        if kind in DIRECTIONS:
-            figures = count, sizes[line]
-        elif kind == "count":
-            figures = (sizes[line],)
+        figures = (count, sizes[line]) if kind in DIRECTIONS else ()
         yield Site(storable(display_path(line[0])), line[1], *figures)

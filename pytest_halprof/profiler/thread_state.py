@@ -25,13 +25,19 @@ class Open(NamedTuple):
     `start` is None when it is already open further out.
     """
 
-    func: Func
+    owner: Func | None
+    """The func that its kernels and copies belong to: itself, unless it is a region."""
     branch: Branch
+    func: Func
     start: int | None
     on_device: int = 0
     faults: int = 0
     position: int | None = None
     """Set if it is on the timeline."""
+    in_use: int = 0
+    """The device memory."""
+    anchors: tuple[tuple[int, int], ...] = ()
+    """For a func that has no frame of its own: the frames that it began under."""
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +49,8 @@ class ThreadState:
     stack: list[Open] = field(default_factory=list)
     open: dict[Func, Branch] = field(default_factory=dict)
     watching: list[ExitStack] = field(default_factory=list)
+    regions: list[Func | None] = field(default_factory=list)
+    """The ranges that are open. None for one that is no region."""
     overhead: int = 0
     on_device: int = 0
     copying: int = 0

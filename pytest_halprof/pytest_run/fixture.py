@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import _GeneratorContextManager, contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Never, ParamSpec, TypeVar, cast
 
@@ -120,7 +121,7 @@ class Halprof:
 
         Give at most one of `func`, `kernel`, `to_device` and `to_host`, as a name or a glob.
         With none of them, `max_time` limits the wall time, and `max_<count>` a count, such as
-        `max_copies_to_host`.
+        `max_waits`.
         """
         selectors = {"func": func, "kernel": kernel, "to_device": to_device, "to_host": to_host}
         limits = {"max_time": max_time, "max_count": max_count, "max_bytes": max_bytes}
@@ -137,6 +138,30 @@ class Halprof:
         else:
             self._profiler.names.add(array, name)
         return array
+
+    def region(self, name: str) -> _GeneratorContextManager[None]:
+        """Gate the counts of a part of the call by themselves.
+
+        Use it in a `with` block or as a decorator, inside the measured call. Or just call it before
+        the measurement, to make a region of the func that has this name.
+        """
+        name = parse_name(name, "A region's name")
+        self._require_open()
+        if self._profiler is not None:
+            self._profiler.regions.add(name)
+        return self._inside(name)
+
+    @contextmanager
+    def _inside(self, name: str) -> Iterator[None]:
+        recorder = self._profiler.recorder if self._profiler else None
+        if recorder is None:
+            yield
+            return
+        recorder.open_region(name)
+        try:
+            yield
+        finally:
+            recorder.close_region()
 
     @property
     def profile(self) -> Profile | None:

@@ -1,6 +1,7 @@
 """Where the project is, and what its tests are called, wherever pytest is started from."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -27,14 +28,19 @@ def project_root(config: pytest.Config) -> Path:
 
 
 def module_id(node: pytest.Item | pytest.Collector, root: Path) -> str:
-    for path, base in ((node.path, root), (node.path.resolve(), root.resolve())):
+    return _module_id(node.path, root)
+
+
+@cache
+def _module_id(file: Path, root: Path) -> str:
+    for path, base in ((file, root), (file.resolve(), root.resolve())):
         if path.is_relative_to(base):
             return path.relative_to(base).as_posix()
     # Outside the project, as with --pyargs: its path within its package is what stays the same.
-    package = node.path.parent
+    package = file.parent
     while (package / "__init__.py").exists() and package != package.parent:
         package = package.parent
-    return f"_external/{node.path.relative_to(package).as_posix()}"
+    return f"_external/{file.relative_to(package).as_posix()}"
 
 
 def name_in_module(node: pytest.Item | pytest.Collector) -> str:

@@ -139,7 +139,7 @@ class Run:
         if not finished:
             yield Line("No baseline was changed, because the run did not finish.", "doubtful")
             return
-        edits = accept_all(self._store, profiles, not self._settings.policy.copies_only)
+        edits = accept_all(self._store, profiles, not self._settings.policy.counts_only)
         yield from render_update(profiles, edits, self._store.folder)
 
 

@@ -33,10 +33,13 @@ class Settings:
     reports: ReportFiles
     github: bool
     gates_benchmarks: bool
+    gates_all: bool
     gpus: tuple[str, ...]
     packages: tuple[str, ...]
     update_flags: tuple[str, ...]
     """The flags that an update needs in order to write the baseline that this run reads."""
+    always_reruns: bool = False
+    """Whether to count each test a second time, for a comparison that is made elsewhere."""
 
 
 ADJUST_SETTINGS: pytest.StashKey[Callable[[Settings], Settings]] = pytest.StashKey()
@@ -80,12 +83,14 @@ def read_settings(config: pytest.Config) -> Settings:
             fail_on=fail_on,
             tolerance=None if tolerance is None else parse_tolerance(tolerance, what),
             updating=config.getoption("halprof_update"),
-            copies_only=bool(setting("copies_only")[0]),
+            counts_only=bool(setting("counts_only")[0] or setting("copies_only")[0]),
+            shows_times=not setting("counts_only")[0],
             keeps_results=reports.json is not None,
         ),
         reports=reports,
         github=bool(setting("github")[0]) and is_on_github(),
         gates_benchmarks=bool(setting("benchmark")[0]),
+        gates_all=bool(setting("all")[0]),
         gpus=_parse_gpus(*text("gpus")),
         packages=tuple(" ".join(config.getini("halprof_modules")).replace(",", " ").split()),
         update_flags=tuple(_update_flags(config)),
@@ -98,7 +103,8 @@ def read_settings(config: pytest.Config) -> Settings:
 def _update_flags(config: pytest.Config) -> list[str]:
     values = {name: config.getoption(f"halprof_{name}") for name in ("dir", "machine", "tolerance")}
     flags = [f"--halprof-{name}={shlex.quote(value)}" for name, value in values.items() if value]
-    return flags + ["--halprof-copies-only"] * bool(config.getoption("halprof_copies_only"))
+    switches = ("--halprof-all", "--halprof-counts-only", "--halprof-copies-only")
+    return flags + [flag for flag in switches if config.getoption(flag)]
 
 
 def _parse_gpus(text: str | None, what: str) -> tuple[str, ...]:

@@ -45,7 +45,7 @@ def start_run(config: pytest.Config) -> None:
 
 def _settings(config: pytest.Config) -> tuple[Settings, Store, GpuLock]:
     if given := getattr(config, "workerinput", {}).get(WORKER_INPUT):
-        if not (config.getoption("halprof") or config.getoption("halprof_update")):
+        if not any(map(config.getoption, ("halprof", "halprof_update", "halprof_all"))):
             config.add_cleanup(watch_for_libraries().stop)
         return read_worker_input(config, given)
     settings = read_settings(config)

@@ -1,17 +1,24 @@
 """Runs where the tests run: fails a test after its body, and puts its profiles on its report."""
 
 import shlex
+import sys
 from collections.abc import Generator, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from types import FrameType
 
 import msgspec
 import pytest
 
+from pytest_halprof.checks.counting.judge import needs_rerun
 from pytest_halprof.checks.evaluate import Subject
+from pytest_halprof.model.measured import region_funcs
 from pytest_halprof.model.results import Profile
 from pytest_halprof.pytest_run.fixture import PROFILER
 from pytest_halprof.pytest_run.item_profiler import ItemProfiler, RunContext
 from pytest_halprof.pytest_run.project import name_in_module, relative, stable_id
+from pytest_halprof.pytest_run.rerun import has_hidden_failure, run_again
+from pytest_halprof.pytest_run.whole_tests import WholeTests
 from pytest_halprof.reports.failure import explain
 from pytest_halprof.text import printable, storable
 
@@ -36,6 +43,11 @@ class Verdicts:
         """`fixtures` are the names of those that measure."""
         self._context, self._settings = context, context.settings
         self._fixtures = fixtures
+        self._whole_tests = WholeTests(context) if self._settings.gates_all else None
+
+    def pytest_unconfigure(self) -> None:
+        if self._whole_tests is not None:
+            self._whole_tests.close()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -47,17 +59,17 @@ class Verdicts:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         test_id = stable_id(item, self._settings.root)
         line = None if item.location[1] is None else max(item.location[1] + 1, 1)
-        subject = Subject(test_id, line=line, accept_command=self._accept_command(item))
+        subject = Subject(test_id, line=line, accept_command=partial(self._accept_command, item))
         item.stash[PROFILER] = ItemProfiler(subject, self._context)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         profiler = item.stash[PROFILER]
-        try:
+        with self._body(item, profiler, sys._getframe(1)):
             yield
-        finally:
-            profiler.is_judged = True
+        if self._needs_rerun(profiler) and not has_hidden_failure(item):
+            self._rerun(item, profiler)
         mistakes = list(self._mistakes(item, profiler))
         causes = [explain(profile) for profile in profiler.profiles if profile.failures]
         if causes or mistakes:
@@ -88,6 +100,38 @@ class Verdicts:
                 setattr(report, OUTCOME, msgspec.json.encode(outcome).decode())
         return report
 
+    @contextmanager
+    def _body(self, item: pytest.Item, profiler: ItemProfiler, base: FrameType) -> Iterator[None]:
+        """`base` is a frame that is running while the test's body does."""
+        __tracebackhide__ = True
+        try:
+            if self._whole_tests is None or profiler.has_fixture or self._may_measure(item):
+                yield
+            else:
+                with self._whole_tests.counting(item, profiler, base):
+                    yield
+        finally:
+            profiler.is_judged = True
+
+    def _needs_rerun(self, profiler: ItemProfiler) -> bool:
+        return any(
+            self._settings.always_reruns
+            or needs_rerun(profile)
+            or (profile.is_whole_test and "missing" in profile.failures)
+            for profile in profiler.profiles
+        )
+
+    def _rerun(self, item: pytest.Item, profiler: ItemProfiler) -> None:
+        again = item.stash[PROFILER] = ItemProfiler(profiler.subject, self._context, is_rerun=True)
+        try:
+            run_again(item, partial(self._body, item, again, sys._getframe()))
+        finally:
+            item.stash[PROFILER] = profiler
+        profiler.judge_again(again)
+        is_new = all(p.is_whole_test and p.baseline == "none" for p in profiler.profiles)
+        if is_new and again.profiles and not again.profiles[0].backends:
+            profiler.forget()  # It only filled a cache, which another test did for the baseline.
+
     def _may_measure(self, item: pytest.Item) -> bool:
         return not self._fixtures.isdisjoint(getattr(item, "fixturenames", ()))
 
@@ -98,6 +142,12 @@ class Verdicts:
                 f"No measurement used the budget {budget}. A budget must stand before "
                 f"halprof(...) is called{label}."
             )
+        for name in sorted(profiler.regions):
+            if not any(region_funcs(profile.slots, name) for profile in profiler.profiles):
+                yield printable(
+                    f"No measured call has the region {name!r}. Open it inside the call, or give "
+                    "the name of a func."
+                )
         # A marker on a class or module may well be meant for only some of its tests.
         if not profiler.has_fixture and any(m.name == "halprof_budget" for m in item.own_markers):
             is_off = "benchmark" in set(getattr(item, "fixturenames", ())) - self._fixtures

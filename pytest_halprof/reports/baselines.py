@@ -9,17 +9,17 @@ from pytest_halprof.model.baseline import (
     Entry,
     StoredBuffer,
     StoredCopy,
-    StoredCount,
     StoredTime,
 )
-from pytest_halprof.model.counts import LIMIT_UNITS
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.names import TOTAL
 from pytest_halprof.model.results import Profile
-from pytest_halprof.reports.lines import Line, figure_words, slot_words, title
+from pytest_halprof.reports.counts import figure_text
+from pytest_halprof.reports.lines import Line, slot_words, title
 from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
 
-_Record = StoredBuffer | StoredCount | StoredTime
+_Record = StoredBuffer | StoredTime
 
 
 def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
@@ -27,8 +27,9 @@ def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
         yield Line(
             f"{_title(module, entry)}   {', '.join(entry.backends) or 'host only'}", "heading"
         )
-        copies: tuple[_Record, ...] = (*entry.copies, *(entry.uncounted or ()), *entry.counts)
+        copies: tuple[_Record, ...] = (*entry.copies, *(entry.uncounted or ()))
         yield from (Line(f"  {_name(copy)}: {_figure(copy)}") for copy in copies)
+        yield from (Line(f"  {name}: {figure}") for name, figure in _counts(entry).items())
         for machine in entry.machines:
             yield Line(f"  times on {machine.machine} ({', '.join(machine.versions)})")
             yield from (Line(f"    {_name(time)}: {_figure(time)}") for time in machine.times)
@@ -69,7 +70,12 @@ def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
     else:
         yield from _differences(old.copies, new.copies)
     yield from _differences((old.uncounted or ()) if old else (), new.uncounted or ())
-    yield from _differences(old.counts if old else (), new.counts)
+    before, after = _counts(old) if old else {}, _counts(new)
+    for name in before | after:
+        if old is None and after[name] not in ("0", "0 B"):
+            yield f"{name}: {after[name]}"
+        elif old is not None and before.get(name) != after.get(name):
+            yield f"{name}: {before.get(name, 'new')} -> {after.get(name, 'gone')}"
     for machine in new.machines:
         previous = old.times_on(machine.machine) if old else None
         if previous is None:
@@ -93,25 +99,33 @@ def _differences(before: Sequence[_Record], after: Sequence[_Record]) -> Iterato
     yield from (f"{_name(record)}: {_figure(record)} -> gone" for record in old.values())
 
 
+def _counts(entry: Entry) -> dict[str, str]:
+    """Each figure in words, by what it is of."""
+    parts = {"": entry.shared} | {f" on {kind}": part for kind, part in entry.devices.items()}
+    return {
+        f"{name}{f' in {region}' if region else ''}{place}": figure_text(COUNTS[name], figure)
+        for place, part in parts.items()
+        for region, counts in {"": part.counts, **part.regions}.items()
+        for name, figure in counts.items()
+    }
+
+
 def _title(module: str, entry: Entry) -> str:
     return title(f"{module}::{entry.test}", entry.label)
 
 
 def _name(record: _Record) -> str:
-    if isinstance(record, StoredCount):
-        return record.name
     return slot_words(record.kind, record.name, record.func_id)
 
 
 def _figure(record: _Record) -> str:
     if isinstance(record, StoredCopy):
         return f"{_copies(record)}, {format_size(record.bytes)}"
-    if isinstance(record, StoredCount):
-        return figure_words(LIMIT_UNITS.get(f"max_{record.name}", "number"), record.value)[0]
     if isinstance(record, StoredBuffer):
         return "not counted"
     return format_time(median(record.samples_s))
 
 
 def _copies(record: StoredCopy) -> str:
-    return counted(record.count, "copy", "copies")
+    whole = "" if record.count_sum is None else f" ({record.count_sum:,} in all calls)"
+    return counted(record.count, "copy", "copies") + whole

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_halprof.model.checks import NO_DEVICE, OWN, TIME_CHECK, budget_check
-from pytest_halprof.model.counts import LIMIT_UNITS, SLOT_FIELDS, TALLIED, Unit
-from pytest_halprof.model.measured import Site, Tally, outermost
+from pytest_halprof.model.counts import COUNTS, LIMIT_UNITS, SLOT_FIELDS
+from pytest_halprof.model.figures import Varying
+from pytest_halprof.model.measured import library_versions, outermost
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 from pytest_halprof.model.results import Profile, Slot, slowdown_s
+from pytest_halprof.reports import counts
 from pytest_halprof.reports.doubts import doubt_words
 from pytest_halprof.reports.lines import (
     Line,
@@ -14,8 +16,8 @@ from pytest_halprof.reports.lines import (
     budget_words,
     change_words,
     direction_words,
-    figure_words,
     slot_words,
+    where,
 )
 from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
@@ -55,7 +57,13 @@ def cause_lines(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     for total in profile.totals:
         if total.copies_verdict == "regressed" and "copies" in failures:
             yield from _copies(profile, total, "More")
-    yield from _counts(profile, failures)
+    if "copies" in failures and any(t.copies_verdict == "regressed" for t in profile.totals):
+        yield f"  {COUNTS['copies_to_host'].remedy}"
+    yield from counts.count_failures(profile, failures)
+    if counts.has_count_failure(profile, failures):
+        yield from _versions(profile.counted_with, library_versions(profile))
+        if profile.is_whole_test and profile.rerun:
+            yield "  It was run a second time, to rule out a cache that was cold."
     yield from _times(profile, failures)
     if "stale" in failures:
         yield from _improvements(profile)
@@ -77,32 +85,7 @@ def _budgets(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
                 slots = [profile.slots[index] for index in budget.slots]
                 slots.sort(key=lambda slot: -(getattr(slot, SLOT_FIELDS[unit]) or 0))
                 yield from _offenders([_usage(slot, unit == "seconds") for slot in slots])
-                yield from _tallies(profile, [profile.tallies[i] for i in budget.tallies], unit)
-
-
-def _counts(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
-    for name, count in TALLIED.items():
-        verdict, stored = profile.count_verdicts.get(name), profile.baseline_counts.get(name, 0)
-        now, before = figure_words(count.unit, profile.counts.get(name) or 0, stored)
-        if verdict == "regressed" and count.check in failures:
-            yield f"More {name} than the baseline: {now}, against {before}. {count.remedy}".strip()
-            yield from _tallies(
-                profile, [t for t in profile.tallies if t.count == name], count.unit
-            )
-        elif verdict == "improved" and "stale" in failures:
-            yield f"The baseline is stale: {name} fell to {now}, from {before}."
-        elif verdict == "inconclusive" and "inconclusive" in failures:
-            yield f"The baseline has {name}, which this run could not observe."
-
-
-def _tallies(profile: Profile, tallies: list[Tally], unit: Unit) -> Iterator[str]:
-    lines = []
-    for tally in sorted(tallies, key=lambda tally: -max(tally.amounts)):
-        func = (
-            "" if tally.node is None else f" in {profile.slots[profile.tree[tally.node].slot].name}"
-        )
-        lines.append(f"{figure_words(unit, max(tally.amounts))[0]}{func}{_where(tally.sites)}")
-    return _offenders(lines)
+                yield from counts.cause_lines(budget.causes, unit, 1)
 
 
 def _usage(slot: Slot, with_time: bool) -> str:
@@ -112,13 +95,18 @@ def _usage(slot: Slot, with_time: bool) -> str:
     if slot.count is not None:
         figures.append(_amount(slot.count, slot.bytes) if is_copy else counted(slot.count, *noun))
     subject = slot_words(slot.kind, slot.name, slot.func_id)
-    return f"{subject}: {', '.join(figures)}{_where(slot.sites)}"
+    return f"{subject}: {', '.join(figures)}{where(slot.sites)}"
 
 
 def _copies(profile: Profile, total: Slot, more_or_fewer: str) -> Iterator[str]:
     finding = f"{more_or_fewer} copying {direction_words(total.kind)} than the baseline"
     how = "going by the number of buffers" if total.count is None else _totals(total)
+    changes = counts.copy_changes(profile, total.kind)
+    for change in changes[:1]:
+        if isinstance(change.figure, Varying) or isinstance(change.baseline, Varying):
+            how = counts.against(change)
     yield f"{finding}: {how}"
+    yield from counts.copy_paths(profile, total.kind)
     shown = (total.copies_verdict, "new", "gone")
     slots = [s for s in profile.slots if s.kind == total.kind and s.copies_verdict in shown]
     by_count = total.count != total.baseline_count
@@ -126,7 +114,7 @@ def _copies(profile: Profile, total: Slot, more_or_fewer: str) -> Iterator[str]:
     for index, line in enumerate(_offenders([_copy_change(slot) for slot in slots])):
         sites = slots[index].sites if index < _MOST_OFFENDERS else ()
         if len(sites) < 2:
-            yield line + _where(sites)
+            yield line + where(sites)
             continue
         # Any of them may be the new one, since a baseline holds no lines.
         yield line
@@ -173,7 +161,7 @@ def _times(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     causes.sort(key=lambda slot: (slot.kind == "kernel", -slowdown_s(slot)))
     for slot in causes[:_MOST_OFFENDERS]:
         finding = "is slower than the baseline" if slot in regressed else "makes its caller slower"
-        yield _timing(slot, finding) + _more_often(slot) + _where(slot.sites)
+        yield _timing(slot, finding) + _more_often(slot) + where(slot.sites)
         yield from _offenders([f"new in it: {_usage(s, True)}" for s in _new_inside(profile, slot)])
     for slot in regressed:
         if slot.name == TOTAL and not any(cause.kind == slot.kind for cause in causes):
@@ -184,9 +172,13 @@ def _times(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
             yield from _offenders([_usage(buffer, with_time=True) for buffer in buffers])
     if any(slot.kind == "wall" for slot in regressed):
         yield from _unexplained_wall(profile)
-    if regressed and profile.baseline_versions != profile.versions:
-        then = ", ".join(sorted(set(profile.baseline_versions) - set(profile.versions)))
-        now = ", ".join(sorted(set(profile.versions) - set(profile.baseline_versions)))
+    if regressed:
+        yield from _versions(profile.baseline_versions, profile.versions)
+
+
+def _versions(stored: Sequence[str], current: Sequence[str]) -> Iterator[str]:
+    if stored and (changed := set(stored) ^ set(current)):
+        then, now = (", ".join(sorted(changed & set(side))) for side in (stored, current))
         yield f"  The baseline was recorded with {then}; this run has {now}."
 
 
@@ -243,12 +235,6 @@ def _timing(slot: Slot, predicate: str) -> str:
         f"{slot_words(slot.kind, slot.name, slot.func_id)} {predicate}: {now} against "
         f"{format_time(slot.baseline_time_s or 0)}{f' ({change})' if change else ''}"
     )
-
-
-def _where(sites: Sequence[Site]) -> str:
-    places = [f"{site.file}:{site.line}" for site in sites[:3]]
-    more = f" and {len(sites) - 3} more" if len(sites) > 3 else ""
-    return f", at {', '.join(places)}{more}" if places else ""
 
 
 def _offenders(lines: list[str]) -> Iterator[str]:

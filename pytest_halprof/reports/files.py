@@ -11,6 +11,7 @@ from pytest_halprof.errors import HalprofError, UsageError
 from pytest_halprof.model.results import Results
 from pytest_halprof.reports.markdown import render_markdown
 from pytest_halprof.reports.trace import render_trace
+from pytest_halprof.storage.baseline_files import TIMES_SUFFIX
 from pytest_halprof.storage.json_input import read_start
 from pytest_halprof.storage.json_output import to_json, write_files
 from pytest_halprof.storage.store import BASELINE_FILES
@@ -43,7 +44,7 @@ class ReportFiles:
             real = Path(os.path.realpath(path))
             if str(real) in taken:
                 raise UsageError(f"{path} {taken[str(real)]}. Write the {name} report elsewhere.")
-            if real.match(BASELINE_FILES) and any(
+            if (real.match(BASELINE_FILES) or real.parent.suffix == TIMES_SUFFIX) and any(
                 real.is_relative_to(os.path.realpath(folder)) for folder in inputs
             ):
                 raise UsageError(f"{path} is a baseline's name. Write the results elsewhere.")

@@ -1,10 +1,11 @@
 """Lines of a report, and the wording that the reports share."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from pytest_halprof.model.counts import LIMIT_UNITS, Unit
+from pytest_halprof.model.measured import Site
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, func_spellings
 from pytest_halprof.model.results import BudgetResult, Profile, Slot
 from pytest_halprof.text import printable
@@ -74,6 +75,12 @@ def change_words(slot: Slot) -> str:
 
 def _ratio_words(ratio: float) -> str:
     return f"{ratio:.1f}x" if ratio >= 3 else f"{ratio - 1:+.0%}"
+
+
+def where(sites: Sequence[Site]) -> str:
+    places = [f"{site.file}:{site.line}" for site in sites[:3]]
+    more = f" and {len(sites) - 3} more" if len(sites) > 3 else ""
+    return f", at {', '.join(places)}{more}" if places else ""
 
 
 def figure_words(unit: Unit, first: float, second: float = 0) -> tuple[str, str]:

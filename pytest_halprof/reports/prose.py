@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.results import Profile, Results, lost_tests
 from pytest_halprof.reports.advice import advice
+from pytest_halprof.reports.counts import move_notes, ungated_counts
 from pytest_halprof.reports.doubts import render_doubts
 from pytest_halprof.reports.lines import TONES, Line, budget_words
 from pytest_halprof.reports.table import time_verdict_words
@@ -16,7 +18,11 @@ _MOST_NAMED = 5
 
 def overview(profile: Profile) -> Line:
     devices = f"{', '.join(profile.backends)}: {', '.join(profile.devices)}"
-    parts = [devices if profile.backends else "host only", counted(profile.rounds, "round")]
+    length = counted(profile.rounds, "round")
+    if not profile.rounds:
+        calls = counted(profile.counted_calls or 0, "counted call")
+        length = "the whole test" if profile.is_whole_test else calls
+    parts = [devices if profile.backends else "host only", length]
     wall = profile.totals[-1]
     if profile.wall_s is not None:
         parts.append(f"wall {format_time(profile.wall_s)}")
@@ -35,6 +41,7 @@ def remarks(profile: Profile) -> Iterator[Line]:
             yield Line(f"warning: {budget_words(budget)}", "doubtful")
         else:
             yield Line(budget_words(budget), TONES.get(budget.outcome, "plain"))
+    yield from move_notes(profile)
     for name in profile.vanished:
         yield Line(f"The baseline used {name}, and this run did not.", "bad")
     yield from (Line(f"advice: {text}") for text in advice(profile))
@@ -77,6 +84,10 @@ def summary(results: Results) -> Iterator[Line]:
         yield Line(f"  default checks that are off: {', '.join(results.switched_off)}", "doubtful")
     for reason, number in Counter(reasons.values()).most_common():
         yield Line(f"  {number} not time-gated: {reason}")
+    if ungated := {p.id: names for p in results.tests if (names := ungated_counts(p))}:
+        listed = ", ".join(name for name in COUNTS if any(name in new for new in ungated.values()))
+        lacks = f"{len(ungated)} with counts that the baseline lacks, and that an update adds"
+        yield Line(f"  {lacks}: {listed}", "doubtful")
     if noisy:
         yield Line(f"  {len(noisy)} with inconclusive times: their reports say why")
     if results.unmeasured:

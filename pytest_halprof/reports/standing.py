@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, get_args
 
 from pytest_halprof.model.checks import DEFAULT, budget_check, count_verdicts
-from pytest_halprof.model.measured import Site, Tally
-from pytest_halprof.model.results import Profile, Slot, slowdown_s
+from pytest_halprof.model.measured import Site
+from pytest_halprof.model.results import Cause, Profile, Slot, slowdown_s
 from pytest_halprof.reports.failure import cause_lines
 from pytest_halprof.reports.lines import Line, as_text
 
@@ -49,16 +49,17 @@ def headline(profile: Profile) -> str:
 
 def offending_sites(profile: Profile) -> list[Site]:
     """The lines to annotate, likeliest first. Any of a buffer's lines may be the new one."""
-    sites = (site for offender in _offenders(profile) for site in offender.sites)
+    places = (o.starts + o.ends if isinstance(o, Cause) else o.sites for o in _offenders(profile))
+    sites = (site for place in places for site in place)
     return list({(site.file, site.line): site for site in sites}.values())[:_MOST_SITES]
 
 
-def _offenders(profile: Profile) -> Iterator[Slot | Tally]:
+def _offenders(profile: Profile) -> Iterator[Slot | Cause]:
     for budget in profile.budgets:
         if budget.outcome == "exceeded" and budget_check(budget) in profile.failures:
             yield from (profile.slots[index] for index in budget.slots)
-            yield from (profile.tallies[index] for index in budget.tallies)
-    yield from (t for t in profile.tallies if profile.count_verdicts.get(t.count) == "regressed")
+            yield from budget.causes
+    yield from (cause for change in profile.count_changes for cause in change.causes[:1])
     more = {slot.kind for slot in profile.totals if slot.copies_verdict == "regressed"}
     yield from (
         slot

@@ -6,10 +6,12 @@ from pathlib import PurePosixPath
 from statistics import median
 from typing import NamedTuple
 
-from pytest_halprof.model.counts import TALLIED, Count
+from pytest_halprof.model.counts import OTHER_COUNTS, Count
+from pytest_halprof.model.figures import Varying
 from pytest_halprof.model.measured import Node
 from pytest_halprof.model.names import DIRECTIONS
 from pytest_halprof.model.results import Profile, Slot
+from pytest_halprof.reports.counts import figure_text
 from pytest_halprof.reports.lines import (
     TONES,
     Tone,
@@ -22,6 +24,8 @@ from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
 
 _MOST_ROWS = 60
+# Without times, nothing else tells which funcs matter.
+_SHOWN_DEPTH = 2
 
 
 class Row(NamedTuple):
@@ -45,9 +49,11 @@ def table_rows(profile: Profile) -> Iterator[Row]:
     for direction in DIRECTIONS:
         yield Row(f"copies {direction_words(direction)}")
         yield from _copy_rows(profile, direction)
-    if counts := [count for count in TALLIED.values() if count.name in profile.count_verdicts]:
+    if profile.count_series:
         yield Row("counts")
-        yield from (_count_row(profile, count) for count in counts)
+        for name, count in OTHER_COUNTS.items():
+            if name in profile.count_verdicts or not count.is_optional:
+                yield _count_row(profile, count)
 
 
 def without_minor_funcs(rows: list[Row]) -> list[Row]:
@@ -58,7 +64,8 @@ def without_minor_funcs(rows: list[Row]) -> list[Row]:
     for row in reversed(rows):
         is_func = row.slot is not None and row.slot.kind not in DIRECTIONS
         is_caller = bool(kept) and kept[-1].depth > row.depth
-        if not is_func or is_caller or row.share != "0%" or row.tone != "plain":
+        is_minor = row.share == "0%" or (not row.share and row.depth > _SHOWN_DEPTH)
+        if not is_func or is_caller or not is_minor or row.tone != "plain":
             kept.append(row)
     return kept[::-1]
 
@@ -111,13 +118,23 @@ def _copy_rows(profile: Profile, direction: str) -> Iterator[Row]:
 
 
 def _count_row(profile: Profile, count: Count) -> Row:
-    now, verdict = profile.counts.get(count.name), profile.count_verdicts[count.name]
-    figure, before = figure_words(count.unit, now or 0, profile.baseline_counts.get(count.name, 0))
-    is_shown = profile.baseline != "none" and verdict != "unchanged"
-    words = verdict if verdict == "new" else f"{verdict}: was {before}"
-    row = Row(count.name, 1, verdict=words * is_shown, tone=TONES.get(verdict, "plain"))
-    figure = "-" if now is None else figure
-    return row._replace(size=figure) if count.unit == "bytes" else row._replace(calls=figure)
+    name = count.name
+    now, verdict = profile.counts.get(name), profile.count_verdicts.get(name)
+    figure, before = figure_words(count.unit, now or 0, profile.baseline_counts.get(name, 0))
+    words = "new" if verdict == "new" and profile.baseline != "none" else ""
+    for change in (change for change in profile.count_changes if change.count == name):
+        if change.region is not None and change.verdict != verdict:
+            words, verdict = f"{change.verdict} in {change.region}", change.verdict
+            break
+        was = (
+            figure_text(count, change.baseline) if isinstance(change.baseline, Varying) else before
+        )
+        words = f"{change.verdict}: was {was}"
+    tone = TONES.get("regressed" if verdict == "gone" else verdict, "plain")
+    row, least = Row(name, 1, verdict=words, tone=tone), min(profile.count_series.get(name) or [0])
+    if count.unit == "bytes":
+        return row._replace(size="-" if now is None else figure)
+    return row._replace(calls=_count(least, now))
 
 
 def _row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:

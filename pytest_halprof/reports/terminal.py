@@ -19,6 +19,7 @@ _HEADER = Row("", time="time", share="share", calls="count", size="bytes", basel
 _COLUMNS = ("name", "site", "time", "share", "calls", "size", "baseline", "verdict")
 _WORDS = ("name", "site", "verdict")
 _DROPPED_FIRST = ("verdict", "share", "site", "baseline")
+_OF_TIMES = ("time", "share", "baseline")
 _SHORTEST_NAME = 12
 
 
@@ -58,9 +59,10 @@ def _render_profile(profile: Profile, width: int | None, in_full: bool) -> Itera
     yield overview(profile)
     rows = list(table_rows(profile))
     shown = rows if in_full else without_minor_funcs(rows)
-    yield from _table([_HEADER, *shown], width)
+    yield from _table([_HEADER, *shown], width, has_times=bool(profile.rounds))
     if hidden := len(rows) - len(shown):
-        yield Line(f"Add -v for {counted(hidden, 'more row')}, each under 1% of the time.")
+        why = ", each under 1% of the time" if profile.rounds else ""
+        yield Line(f"Add -v for {counted(hidden, 'more row')}{why}.")
     yield from remarks(profile)
 
 
@@ -78,13 +80,13 @@ def _gathered_remarks(profiles: Sequence[Profile]) -> Iterator[Line]:
         yield Line(f"and {counted(len(tests) - MOST_TABLES, 'more remark')}", "doubtful")
 
 
-def _table(rows: list[Row], width: int | None) -> Iterator[Line]:
+def _table(rows: list[Row], width: int | None, has_times: bool) -> Iterator[Line]:
     """Too wide, it moves the verdicts under their rows, then drops columns, then cuts names."""
     rows = [row._replace(name="  " * row.depth + printable(row.name)) for row in rows]
-    columns = list(_COLUMNS)
+    columns = [column for column in _COLUMNS if has_times or column not in _OF_TIMES]
     texts = _tabulated(rows, columns)
     for column in _DROPPED_FIRST:
-        if width is not None and max(map(len, texts)) > width:
+        if column in columns and width is not None and max(map(len, texts)) > width:
             columns.remove(column)
             texts = _tabulated(rows, columns)
     if width is not None and (excess := max(map(len, texts)) - width) > 0:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from pytest_halprof.model.counts import TALLIED
+from pytest_halprof.model.counts import OTHER_COUNTS
 from pytest_halprof.model.measured import Event, Track
 from pytest_halprof.model.results import Profile, Results
 from pytest_halprof.reports.lines import direction_words, title
@@ -37,7 +37,7 @@ def _process(profile: Profile, pid: int) -> Iterator[dict[str, Any]]:
             tid, suffix = track_id(thread, track), f", thread {thread}" if thread else ""
             yield metadata("thread_name", tid, name=_TRACK_NAMES[track] + suffix)
             yield metadata("thread_sort_index", tid, sort_index=tid)
-    for name in TALLIED:
+    for name in OTHER_COUNTS:
         if (figure := profile.counts.get(name)) is not None:
             yield {"ph": "C", "name": name, "pid": pid, "ts": 0, "args": {"per call": figure}}
     # A caller comes before a callee that starts with it.

@@ -8,9 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_halprof.checks.accept import as_baseline
+from pytest_halprof.checks.counting.judge import needs_rerun
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.model.counts import COUNTS
-from pytest_halprof.model.measured import is_single_call
+from pytest_halprof.model.figures import Figures
+from pytest_halprof.model.measured import has_no_wall_time
 from pytest_halprof.model.results import Profile, has_resolvable_doubt
 from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.view import View
@@ -61,6 +63,7 @@ class Comparison:
         self._now, self._before = now, before
         self._runs: dict[str, list[Run]] = {now.name: [], before.name: []}
         self._judged: dict[_Key, Profile] = {}
+        self._reruns: dict[_Key, Figures | None] = {}
 
     def measure(self) -> None:
         first = self._run(self._now, None)
@@ -74,6 +77,11 @@ class Comparison:
             for revision in revisions[pair == 1 :]:
                 self._run(revision, undecided)
             self._judge(undecided)
+            if pair == 1 and (risen := {p.id for p in self._judged.values() if needs_rerun(p)}):
+                print("halprof: counting again what a cold cache may have raised", file=sys.stderr)
+                tests = self._now.run(risen, always_reruns=True).results.tests
+                self._reruns = {(test.id, test.label): test.rerun for test in tests}
+                self._judge(risen)
             undecided = {p.id for p in self._judged.values() if _needs_more(p, pair)} & undecided
             if not undecided:
                 break
@@ -117,11 +125,13 @@ class Comparison:
     def _judge(self, tests: set[str]) -> None:
         before, policy = self._profiles(self._before, tests), self._policy()
         for key, runs in self._profiles(self._now, tests).items():
-            entries = []
+            entries, machine = [], runs[0].machine
             if key in before and not any(run.errors for run in before[key]):
                 # The two revisions' settings may name this machine differently.
-                entries.append(as_baseline(evaluate_runs(before[key], (), policy, runs[0].machine)))
-            self._judged[key] = evaluate_runs(runs, entries, policy, runs[0].machine)
+                entries.append(as_baseline(evaluate_runs(before[key], (), policy, machine=machine)))
+            self._judged[key] = evaluate_runs(
+                runs, entries, policy, machine=machine, rerun=self._reruns.get(key)
+            )
 
     def _profiles(self, revision: Revision, tests: set[str]) -> dict[_Key, list[Profile]]:
         profiles: dict[_Key, list[Profile]] = {}
@@ -134,11 +144,11 @@ class Comparison:
     def _policy(self) -> Policy:
         reply = self._runs[self._now.name][0].reply
         muted = ("stale-baseline",)  # There is no stored one.
-        return Policy(frozenset(reply.fail_on), muted=muted, copies_only=reply.copies_only)
+        return Policy(frozenset(reply.fail_on), muted=muted, counts_only=reply.counts_only)
 
     def _uncompared(self) -> list[_Key]:
         """The tests for which the ref gave nothing to compare with, or no times."""
-        of_counts = {count.check for count in COUNTS}
+        of_counts = {count.check for count in COUNTS.values()}
         return [
             key
             for key, test in self._judged.items()
@@ -159,7 +169,7 @@ class Comparison:
 
 
 def _needs_more(profile: Profile, pairs: int) -> bool:
-    if profile.baseline != "times" or is_single_call(profile) or not profile.test_passed:
+    if profile.baseline != "times" or has_no_wall_time(profile) or not profile.test_passed:
         return False
     slots = (*profile.slots, *profile.totals)
     has_cause = any(slot.blamed for slot in slots)

@@ -17,7 +17,7 @@ from pytest_halprof.model.measured import (
     MeasuredSlot,
     Node,
     SlotKey,
-    is_single_call,
+    has_no_wall_time,
     warning_fields,
     warnings_of,
 )
@@ -27,17 +27,17 @@ _Path = tuple[SlotKey, ...]
 
 
 def evaluate_runs(
-    runs: Sequence[Profile], entries: Sequence[Entry], policy: Policy, machine: str
+    runs: Sequence[Profile], entries: Sequence[Entry], policy: Policy, **fields: Any
 ) -> Profile:
-    """A run in which the test failed gives the slots and the budgets."""
+    """A run in which the test failed gives the slots and the budgets. `fields` replace its own."""
     shown = next((run for run in runs if not run.test_passed), runs[0])
-    pooled = pool(list(map(as_measured, runs)), replace(as_measured(shown), machine=machine))
+    pooled = pool(list(map(as_measured, runs)), replace(as_measured(shown), **fields))
     return evaluate_again(shown, entries, policy, pooled)
 
 
 def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
-    """The slots are those of `first`. Where another lacks one, that had no time."""
-    if is_single_call(first):
+    """The slots and counts are those of `first`. Where another lacks one, that had no time."""
+    if has_no_wall_time(first):
         return first
     by_key = [{slot.key: slot for slot in (*p.slots, *p.totals)} for p in profiles]
     by_path = [_by_path(profile) for profile in profiles]
@@ -63,11 +63,6 @@ def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
             _node([known.get(path) for known in by_path], node, lengths)
             for path, node in _by_path(first).items()
         ),
-        counts={
-            name: None if None in figures else max(filter(None, figures), default=0)
-            for name in first.counts
-            if (figures := [profile.counts.get(name) for profile in profiles])
-        },
         unwatched=tuple(sorted({name for p in profiles for name in p.unwatched})),
         errors=tuple(dict.fromkeys(error for p in profiles for error in p.errors)),
         **warning_fields({text: c for p in profiles for text, c in warnings_of(p).items()}),
@@ -87,21 +82,14 @@ def _slot(
         time_s=median(samples) if samples else None,
         sampling_error_s=hypot(*(p.sampling_error_s or 0 for p in present)) / len(present) or None,
         device_s=median(on_device) if on_device else None,
-        count=None if first.count is None else max(part.count or 0 for part in present),
-        bytes=None if first.bytes is None else max(part.bytes or 0 for part in present),
         samples_s=samples,
         page_faults=faults if any(faults) else (),
     )
 
 
 def _node(parts: list[Node | None], first: Node, lengths: list[int]) -> Node:
-    def joined(field: str) -> tuple[Any, ...] | None:
-        if any(part is not None and getattr(part, field) is None for part in parts):
-            return None
-        values = _joined(parts, field, lengths)
-        return values[:1] if field != "samples_s" and len(set(values)) == 1 else values
-
-    return replace(first, **{field: joined(field) for field in ("samples_s", "counts", "bytes")})
+    is_timed = all(part is None or part.samples_s for part in parts)
+    return replace(first, samples_s=_joined(parts, "samples_s", lengths) if is_timed else None)
 
 
 def _joined(

@@ -70,7 +70,7 @@ class RevisionPlugin:
         self.reply = Reply(
             root=str(settings.root),
             fail_on=sorted(policy.fail_on),
-            copies_only=policy.copies_only,
+            counts_only=policy.counts_only,
             reports=settings.reports,
             github=settings.github,
             in_full=config.getoption("verbose") > 0,
@@ -80,11 +80,12 @@ class RevisionPlugin:
             folder=self._scratch / "no-baselines",
             reports=ReportFiles(json=str(self._scratch / RESULTS)),
             github=False,
+            always_reruns=self._request.always_reruns,
             policy=replace(
                 policy,
                 # `empty` is for the comparison to judge: a revision may get only skipped tests.
                 fail_on=policy.fail_on & (set(OWN) - {"empty"}),
-                least_seconds=0 if policy.copies_only else _LEAST_SECONDS,
+                least_seconds=0 if policy.counts_only else _LEAST_SECONDS,
             ),
         )
 

@@ -28,6 +28,7 @@ class Request(msgspec.Struct):
     arguments: list[str]
     search_path: list[str]
     tests: list[str] | None
+    always_reruns: bool
 
 
 class Reply(msgspec.Struct):
@@ -35,7 +36,7 @@ class Reply(msgspec.Struct):
 
     root: str
     fail_on: list[str]
-    copies_only: bool
+    counts_only: bool
     reports: ReportFiles
     github: bool
     in_full: bool
@@ -78,7 +79,7 @@ class Revision:
             return text
         return f"{flag}{equals}{self.tree / path.relative_to(self.checkout)}"
 
-    def run(self, tests: Iterable[str] | None = None) -> Run:
+    def run(self, tests: Iterable[str] | None = None, always_reruns: bool = False) -> Run:
         self.scratch.mkdir(exist_ok=True)
         for name in (REPLY, RESULTS):
             (self.scratch / name).unlink(missing_ok=True)
@@ -91,6 +92,7 @@ class Revision:
             # As `python -m pytest` does, if we were started that way.
             search_path=[folder] * (os.getcwd() in map(os.path.abspath, sys.path[:1])),
             tests=None if tests is None else sorted(tests),
+            always_reruns=always_reruns,
         )
         if not os.path.isdir(folder):
             raise UsageError(f"{self.name} has no folder like this one. Run it from further up.")

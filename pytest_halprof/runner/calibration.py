@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pytest_halprof.backend_api import CalibrationWork
 from pytest_halprof.backend_api.extended import Clock
 from pytest_halprof.model.measured import Calibration
-from pytest_halprof.profiler.recorder import RoundWork
+from pytest_halprof.profiler.round_recorder import RoundWork
 
 # Work that is much shorter than a stage would slip between the time slices of a busy neighbour.
 _SHORTEST_NS, _LONGEST_NS = 250_000, 8_000_000

@@ -13,7 +13,7 @@ from pytest_halprof.backends.halide.report import (
 )
 from pytest_halprof.model.measured import Measured
 from pytest_halprof.profiler.machine import LoadMeter
-from pytest_halprof.profiler.recorder import RoundWork
+from pytest_halprof.profiler.round_recorder import RoundWork
 from pytest_halprof.runner.calibration import Calibrator
 from pytest_halprof.runner.command import Command, Completed
 from pytest_halprof.runner.halide_reports import measured_from

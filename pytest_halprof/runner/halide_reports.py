@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_halprof.backend_api import Device
 from pytest_halprof.backends.halide.report import NO_KERNELS, SAMPLED, UNKNOWN_DEVICE, Report
+from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.measured import Measured, Unobserved, warning_fields
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.machine import machine_name
@@ -30,7 +31,10 @@ def measured_from(
     devices = [Device("halide", UNKNOWN_DEVICE, (), has_counted_copies=False)] * uses_device
     return Measured(
         **fields,
-        **summarize(tree.root, len(rounds), devices, wall_total(() if is_cold else walls)),
+        **summarize(
+            tree.root, len(rounds), len(rounds), devices, wall_total(() if is_cold else walls)
+        ),
+        counts=dict.fromkeys(COUNTS),
         machine=machine or machine_name(device.name for device in devices),
         synced_s=median(walls),
         **warning_fields({_WARNING: "halide-report"}),
@@ -59,7 +63,7 @@ class _Tree:
                 self._add(pipeline, report, report.runs / runs)
                 wall += report.seconds * report.runs / runs
         for branch in self.root.descendants():
-            branch.keep(number)
+            branch.keep(number, number)
             branch.reset()
         return wall
 

@@ -1,5 +1,6 @@
-"""Calls a workload in rounds: synced ones for the slots, and plain ones for the wall time."""
+"""Calls a workload: to count, then in synced rounds for the slots and plain ones for the wall."""
 
+import operator
 import sys
 import threading
 import time
@@ -14,10 +15,11 @@ from pytest_halprof.backend_api.extended import Clock
 from pytest_halprof.model.measured import Measured
 from pytest_halprof.profiler.core import ProfilerCore
 from pytest_halprof.profiler.machine import LoadMeter, page_faults
+from pytest_halprof.profiler.round_recorder import Round
 from pytest_halprof.profiler.summary import wall_total
 from pytest_halprof.runner.calibration import Calibrator
 from pytest_halprof.runner.lazy_results import warning_if_lazy
-from pytest_halprof.runner.plan import Pacer, Plan, settle
+from pytest_halprof.runner.plan import FIRST_CALLS, Pacer, Plan, settle
 from pytest_halprof.runner.workload import Call, Workload
 
 __tracebackhide__ = True
@@ -57,8 +59,8 @@ class Measurement:
         """Spent on the passes so far."""
         self._workload, self._plan, self._clock, self._on_round = workload, plan, clock, on_round
         self._core = ProfilerCore(root, workload.target, clock=clock, **options)
-        self._recorder = self._core.recorder
-        self._recorder.needs_times &= not plan.is_single_call
+        self.recorder = self._core.recorder
+        self.recorder.needs_times &= not plan.is_single_call
         self._wall = _Timings()
         self._passes: list[int] = []
         self._has_settled, self._has_run = True, False
@@ -81,9 +83,77 @@ class Measurement:
     def sample(self) -> Measured:
         """Measure once more. The result covers every pass so far."""
         plan = self._plan
-        if not self._passes:
-            self._warm_up()
-            self._load = LoadMeter()
+        if not self._has_run:
+            self._begin()
+        if plan.takes_times or plan.rounds is not None:
+            self._time_a_pass()
+        return self._core.measured(
+            wall_total([took / 1e9 for took in self._wall.nanoseconds], self._wall.faults),
+            dict(self._warnings()),
+            passes=tuple(self._passes),
+            pending_s=median(self._wall.pending) / 1e9 if self._wall.pending else None,
+            reference=self._calibrator.around(self._synced_positions),
+            wall_reference=self._calibrator.around(self._wall_positions),
+            sync_jitter_s=self._calibrator.sync_jitter_s(),
+            other_load=self._load.share() if self._load else None,
+        )
+
+    def _begin(self) -> None:
+        """Whoever sets `rounds` may be counting the calls, so then the first pass is counted."""
+        plan = self._plan
+        self.recorder.is_timing = plan.rounds is not None
+        call_s = self._make_first_calls(FIRST_CALLS if plan.warmups is None else plan.warmups)
+        if plan.rounds is None:
+            calls = plan.counted_calls(call_s)
+            for number in range(1, calls + 1):
+                shows_order = number == 1 and not plan.takes_times
+                kind = Round(keeps_counts=True, keeps_timeline=shows_order)
+                self._counted_call(kind, is_last=number == calls)
+            if not plan.takes_times:
+                return
+            self.recorder.is_timing = True
+            if plan.warmups is None:
+                self._has_settled = settle(self._settling_call)
+            self._round(partial(self._tracked, Round()), synced=True)
+        if plan.rounds is None or plan.warmups:
+            if self.recorder.sampled_times:  # So far only Halide's profiled build has run.
+                self._round(partial(self._timed, _Timings()), synced=False)
+            self._calibrate()
+        self._load = LoadMeter()
+
+    def _make_first_calls(self, calls: int) -> float:
+        """Returns the seconds of the quickest.
+
+        Only the last is tracked: the others compile and import, which that slows.
+        """
+        nanoseconds = []
+        for number in range(1, calls + 1):
+            is_last, start = number == calls, self._clock()
+            if is_last:
+                self._core.notice_libraries()
+            around = partial(self._tracked, Round()) if is_last else operator.call
+            self._round(partial(self._counting, True, around), synced=True)
+            nanoseconds.append(self._clock() - start)
+            self._drop_result(collects=is_last)
+        return min(nanoseconds, default=0) / 1e9
+
+    def _counted_call(self, kind: Round, is_last: bool) -> None:
+        """The last result may be the one for the test, so what that call keeps is not known."""
+        self._round(partial(self._counting, False, partial(self._tracked, kind)), synced=True)
+        if not is_last:
+            self._drop_result(collects=True)
+
+    def _drop_result(self, collects: bool) -> None:
+        self.result = None
+        self.recorder.ledger.note_kept(collects)
+
+    def _settling_call(self) -> tuple[int, int]:
+        start, took = self._clock(), _Timings()
+        self._round(partial(self._timed, took), synced=True)
+        return took.nanoseconds[0], self._clock() - start
+
+    def _time_a_pass(self) -> None:
+        plan = self._plan
         start, done = self._pass_clock(), 0
         pacer = Pacer(self._pass_clock, plan.pace(self.seconds))
         while batch := plan.next_batch(done, (self._pass_clock() - start) / 1e9, self.seconds):
@@ -97,21 +167,18 @@ class Measurement:
             done += batch
         self._passes.append(done)
         self.seconds += (self._pass_clock() - start) / 1e9
-        return self._core.measured(
-            wall_total([took / 1e9 for took in self._wall.nanoseconds], self._wall.faults),
-            dict(self._warnings()),
-            passes=tuple(self._passes),
-            pending_s=median(self._wall.pending) / 1e9 if self._wall.pending else None,
-            reference=self._calibrator.around(self._synced_positions),
-            wall_reference=self._calibrator.around(self._wall_positions),
-            sync_jitter_s=self._calibrator.sync_jitter_s(),
-            other_load=self._load.share() if self._load else None,
-        )
 
     def _synced_round(self, keep: bool) -> None:
+        number, fixed = len(self._synced_positions) + 1, self._plan.rounds or 0
+        kind = Round(
+            keep, keeps_counts=keep and number <= fixed, keeps_timeline=keep and number == 1
+        )
         if keep:
             self._synced_positions.append(self._calibrator.position)
-        self._round(partial(self._synced, keep=keep), synced=True)
+        if kind.keeps_counts:
+            self._counted_call(kind, is_last=number == fixed)
+        else:
+            self._round(partial(self._tracked, kind), synced=True)
         self._calibrate()
 
     def _wall_round(self, keep: bool) -> None:
@@ -124,29 +191,8 @@ class Measurement:
         """The clock for a pass's length. Calibration does not use up a time that a test set."""
         return self._clock() - (0 if self._plan.is_open_ended else self._calibrator.spent_ns)
 
-    def _warm_up(self) -> None:
-        """Only the last call is tracked: the first ones compile and import, which that slows."""
-
-        def timed_call() -> tuple[int, int]:
-            start, took = self._clock(), _Timings()
-            self._round(partial(self._timed, took), synced=True)
-            return took.nanoseconds[0], self._clock() - start
-
-        warmups = self._plan.warmups
-        if warmups is None:
-            self._has_settled = settle(timed_call)
-        else:
-            for _ in range(warmups - 1):
-                timed_call()
-        self._core.notice_libraries()
-        if warmups != 0:
-            self._round(partial(self._synced, keep=False), synced=True)
-            if self._recorder.sampled_times:  # So far only Halide's profiled build has run.
-                self._round(partial(self._timed, _Timings()), synced=False)
-            self._calibrate()
-
     def _calibrate(self) -> None:
-        recorder, calibrator = self._recorder, self._calibrator
+        recorder, calibrator = self.recorder, self._calibrator
         if self._calibrates and calibrator.is_due():
             self._core.backends.set_synced(False)
             if not calibrator.is_prepared:
@@ -173,14 +219,22 @@ class Measurement:
         self._core.clean_up()
         self._on_round(len(self._synced_positions))
 
-    def _synced(self, call: Call, keep: bool) -> Any:
-        if not self._recorder.synced_ns:
+    def _counting(self, is_first_call: bool, around: Callable[[Call], Any], call: Call) -> Any:
+        self._core.start_counting(is_first_call, base=sys._getframe())
+        try:
+            return around(call)
+        finally:
+            self._core.stop_counting()
+
+    def _tracked(self, kind: Round, call: Call) -> Any:
+        if not self.recorder.ledger.calls:
             self._core.funcs.libraries.note_arguments((*call.args, *call.keywords.values()))
         try:
-            self._core.start_round(keep)
+            self._core.synchronize()
+            self._core.start_round(kind)
             result = call()
         except BaseException:
-            self._core.stop_round(has_ended_well=False)
+            self._core.stop_round(waits=False)
             raise
         self._core.stop_round()
         return result
@@ -200,8 +254,8 @@ class Measurement:
         return result
 
     def _warnings(self) -> Iterator[tuple[str, str]]:
-        if self._recorder.sampled_times and self._wall.nanoseconds and not self._recorder.devices:
-            synced, wall = median(self._recorder.synced_ns), median(self._wall.nanoseconds)
+        if self.recorder.sampled_times and self._wall.nanoseconds and not self.recorder.devices:
+            synced, wall = median(self.recorder.synced_ns), median(self._wall.nanoseconds)
             if synced > _INFLATED * wall + _LEAST_INFLATION_NS:
                 yield _INFLATION.format(synced / max(wall, 1)), "inflated"
         if not self._has_settled:

@@ -1,4 +1,4 @@
-"""How many rounds to run."""
+"""How many calls to count, and how many rounds to run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,9 @@ __tracebackhide__ = True
 
 FEWEST_ROUNDS = 5
 MOST_ROUNDS = 200
-FIXED_WARMUP_ROUNDS = 3
+FIRST_CALLS = 3
+COUNTED_CALLS, _FEWEST_COUNTED_CALLS = 20, 5
+_COUNT_FOR_S = 10
 _SHORTEST_PASS_S = 0.1
 _MOST_SKIPPED_CALLS = 100
 
@@ -22,6 +24,12 @@ class Plan:
     rounds: int | None = None
     warmup_rounds: int | None = None
     measure_for: float | None = None
+    takes_times: bool = True
+    """If not, and `rounds` is not set, the first and the counted calls are all."""
+    stored_calls: int | None = None
+    """How many calls were counted for the baseline."""
+    may_count_fewer: bool = False
+    """Only an update may choose by the clock, since it stores its choice."""
 
     @property
     def is_single_call(self) -> bool:
@@ -36,8 +44,20 @@ class Plan:
     def warmups(self) -> int | None:
         """None: until the times settle. Whoever sets `rounds` may be counting the calls."""
         if self.warmup_rounds is None and self.rounds is not None:
-            return FIXED_WARMUP_ROUNDS
+            return FIRST_CALLS
         return self.warmup_rounds
+
+    def counted_calls(self, call_s: float) -> int:
+        """Where `rounds` is not set. `call_s` is the time of the quickest first call."""
+        stored = self.stored_calls or 0
+        is_usable = _FEWEST_COUNTED_CALLS <= stored <= COUNTED_CALLS
+        affordable = int(_COUNT_FOR_S / max(call_s, 1e-9))
+        if not self.may_count_fewer:
+            return stored if is_usable else COUNTED_CALLS
+        # With a margin, so that updates on machines of different speeds agree.
+        if is_usable and affordable < 4 * COUNTED_CALLS:
+            return stored
+        return min(max(affordable, _FEWEST_COUNTED_CALLS), COUNTED_CALLS)
 
     def next_batch(self, done: int, seconds_spent: float, seconds_before: float) -> int:
         """How many synced rounds to run next, each followed later by a wall round; 0 to stop.

@@ -5,7 +5,7 @@ from math import log
 from pytest_halprof.checks.accept import is_recorded_afresh
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.model.checks import TIME_CHECK, budget_check
-from pytest_halprof.model.measured import is_single_call
+from pytest_halprof.model.measured import has_no_wall_time
 from pytest_halprof.model.results import Profile, Slot, has_resolvable_doubt, slowdown_s
 
 # A busy neighbour changes a machine's speed for seconds at a time. A baseline should see it both
@@ -32,7 +32,7 @@ class Stopping:
 
     def needs_another_pass(self, profile: Profile, seconds: float, is_open_ended: bool) -> bool:
         """A pass whose length the test has set is repeated only to confirm."""
-        if is_single_call(profile) or profile.errors:
+        if has_no_wall_time(profile) or profile.errors:
             return False
         to_resolve = self._to_resolve(profile) if is_open_ended else 0
         passes, wanted = len(profile.passes), max(self._to_confirm(profile), to_resolve)

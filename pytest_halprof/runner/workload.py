@@ -1,6 +1,7 @@
 """The callable under test, with its arguments, setup and teardown."""
 
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ class Workload:
         """What the user means by the callable: inside any partial."""
         return _unwrapped(self.function)
 
-    def run(self, around: Callable[[Call], Any] = lambda call: call()) -> Any:
+    def run(self, around: Callable[[Call], Any] = operator.call) -> Any:
         """One round. `around` makes the call, between setup and teardown."""
         args, kwargs = self._arguments()
         try:

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeGuard
@@ -16,20 +16,32 @@ from pytest_halprof.errors import FileError
 PARTIAL_FILES = ".halprof-*.tmp"
 
 
-def to_json(value: object) -> bytes:
-    """Indented, with a line for each innermost record, so that a diff shows whole slots."""
-    return (_layout(msgspec.to_builtins(value), "") + "\n").encode("utf-8", "backslashreplace")
+def to_json(value: object, tables: Collection[str] = ()) -> bytes:
+    """Indented, with a line for each innermost record, so that a diff shows whole slots.
+
+    An object under a key in `tables` gets a line for each of its members.
+    """
+    text = _layout(msgspec.to_builtins(value), "", tables)
+    return (text + "\n").encode("utf-8", "backslashreplace")
 
 
-def _layout(value: object, indent: str) -> str:
+def _layout(value: object, indent: str, tables: Collection[str], is_table: bool = False) -> str:
     inner = indent + "  "
-    if isinstance(value, dict) and (not indent or any(map(_holds_records, value.values()))):
+    if isinstance(value, dict) and (is_table or not indent or _is_nested(value, tables)):
         keys = sorted(value, key=lambda key: key != "id")  # A test starts with its name.
-        lines = [f"{inner}{json.dumps(key)}: {_layout(value[key], inner)}" for key in keys]
-        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+        members = (
+            (k, _layout(value[k], inner, tables, k in tables and not is_table)) for k in keys
+        )
+        lines = [f"\n{inner}{json.dumps(k, ensure_ascii=False)}: {text}" for k, text in members]
+        return "{" + ",".join(lines) + f"\n{indent}}}"
     if _holds_records(value):
-        return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"
+        items = (inner + _layout(item, inner, tables) for item in value)
+        return "[\n" + ",\n".join(items) + f"\n{indent}]"
     return json.dumps(value, ensure_ascii=False)
+
+
+def _is_nested(members: dict[str, object], tables: Collection[str]) -> bool:
+    return any(key in tables or _holds_records(value) for key, value in members.items())
 
 
 def _holds_records(value: object) -> TypeGuard[Sequence[object]]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_halprof.errors import FileError
-from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
+from pytest_halprof.model.counts import COUNTS, SLOT_FIELDS
+from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results, Slot
 from pytest_halprof.storage.json_input import FileKind
 
 RESULTS = FileKind(
@@ -32,7 +33,21 @@ def read_results(path: Path) -> Results:
     if "baselines" in document:
         raise IsABaseline(f"{path} is a baseline, not a results file. {RESULTS.remedy}")
     results = RESULTS.convert(document, Results, path)
-    return replace(results, tests=tuple(map(_with_warning_codes, results.tests)))
+    return replace(
+        results, tests=tuple(_with_counts(_with_warning_codes(t)) for t in results.tests)
+    )
+
+
+def _with_counts(profile: Profile) -> Profile:
+    """A release that had no table of counts has the copies in its totals."""
+    if profile.counts:
+        return profile
+    totals: dict[str, Slot] = {slot.kind: slot for slot in profile.totals}
+    counts = {
+        name: getattr(totals.get(count.storage), SLOT_FIELDS[count.unit], None)
+        for name, count in COUNTS.items()
+    }
+    return replace(profile, counts=counts)
 
 
 def _with_warning_codes(profile: Profile) -> Profile:

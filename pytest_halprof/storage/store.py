@@ -1,43 +1,26 @@
-"""The folder of baselines: one file for each test module."""
+"""The folder of baselines: a file of counts for each test module, and files of times."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-
 from pytest_halprof.errors import FileError
-from pytest_halprof.model.baseline import (
-    BASELINE_FORMAT,
-    BaselineFile,
-    Edit,
-    Entry,
-    oldest_format_for,
-)
-from pytest_halprof.storage.json_input import FileKind, read_start
-from pytest_halprof.storage.json_output import PARTIAL_FILES, to_json, unwritable, write_files
-from pytest_halprof.units import format_size
+from pytest_halprof.model.baseline import BASELINE_FORMAT, BaselineFile, Edit, Entry
+from pytest_halprof.storage.baseline_files import TIMES_SUFFIX, encode, read_baseline, times_path
+from pytest_halprof.storage.json_input import decoded, read_start
+from pytest_halprof.storage.json_output import PARTIAL_FILES, unwritable, write_files
 
 DEFAULT_FOLDER = ".halprof"
 # Two suffixes, as in test_blur.py.json: the folder may hold other JSON files too.
 BASELINE_FILES = "*.*.json"
-BASELINE = FileKind(
-    noun="baseline",
-    format=BASELINE_FORMAT,
-    most_bytes=32 * 2**20,
-    remedy="Restore it from version control, or delete it and run `halprof update`.",
-)
+_GENERATED = f"**/*{TIMES_SUFFIX}/*.json linguist-generated gitlab-generated"
 _LOCK = ".lock"
 _LOCK_TIMEOUT_S = 120
 
 Editor = Callable[[str, Sequence[Entry]], Iterable[Entry]]
 """Given a module and its entries, returns the entries that it should have."""
-
-
-def read_baseline(path: Path) -> tuple[Entry, ...]:
-    return BASELINE.convert(BASELINE.read_json(path), BaselineFile, path).baselines
 
 
 def _is_baseline(path: Path) -> bool:
@@ -48,6 +31,10 @@ def _is_baseline(path: Path) -> bool:
         return path.is_file() and bool(re.search(r'"baselines"\s*:\s*\[', read_start(path)))
     except OSError:
         return True  # Reading it says what is wrong.
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == data
 
 
 class Store:
@@ -66,14 +53,7 @@ class Store:
         return sorted(file.relative_to(self.folder).with_suffix("").as_posix() for file in files)
 
     def read(self, module: str) -> tuple[Entry, ...]:
-        path = self.path(module)
-        try:
-            os.lstat(path)
-        except FileNotFoundError:
-            return ()
-        except OSError:
-            pass  # Reading it says what is wrong.
-        return read_baseline(path)
+        return self._file(module).baselines
 
     def entries_of(self, module: str, test: str) -> Sequence[Entry]:
         """As they were when the module was first asked for."""
@@ -84,43 +64,59 @@ class Store:
             self._by_test[module] = by_test
         return self._by_test[module].get(test, ())
 
-    def plan(self, modules: Iterable[str], editor: Editor) -> list[Edit]:
+    def plan(self, modules: Iterable[str], editor: Editor, migrates: bool = False) -> list[Edit]:
         """What `edit` would change."""
         edits = []
         for module in modules:
-            before = self.read(module)
-            after = tuple(sorted(editor(module, before), key=lambda entry: entry.key))
-            if set(after) != set(before):
-                edits.append(Edit(module, before, after))
+            stored = self._file(module)
+            after = sorted(editor(module, stored.baselines), key=lambda entry: entry.key)
+            is_changed = after != sorted(stored.baselines, key=lambda entry: entry.key)
+            if is_changed or (migrates and stored.format < BASELINE_FORMAT):
+                edits.append(Edit(module, stored.baselines, tuple(after)))
         return edits
 
-    def edit(self, modules: Sequence[str], editor: Editor) -> list[Edit]:
-        if not self.plan(modules, editor):
+    def edit(self, modules: Sequence[str], editor: Editor, migrates: bool = False) -> list[Edit]:
+        """With `migrates`, a file of an older format is written even if nothing in it changes."""
+        if not self.plan(modules, editor, migrates):
             return []
         with self._locked():
             # Read again: another update may have finished in the meantime.
-            edits = self.plan(modules, editor)
-            write_files({self.path(e.module): self._encode(e) for e in edits if e.after})
+            edits = self.plan(modules, editor, migrates)
+            files: dict[Path, bytes] = {}
             for edit in edits:
-                if not edit.after:
-                    self.path(edit.module).unlink()
+                files |= encode(self.path(edit.module), edit.after)
+            write_files({path: data for path, data in files.items() if not _holds(path, data)})
+            for edit in edits:
+                self._remove_emptied(edit, files)
+            if any(path.parent.suffix == TIMES_SUFFIX for path in files):
+                self._mark_generated()
         return edits
 
-    def _encode(self, edit: Edit) -> bytes:
-        data = to_json(BaselineFile(oldest_format_for(edit.after), edit.after))
-        if len(data) > BASELINE.most_bytes:
-            raise FileError(
-                f"{self.path(edit.module)} would exceed {format_size(BASELINE.most_bytes)}, so "
-                "nothing was written. Split the test module, or use --halprof-copies-only."
-            )
+    def _file(self, module: str) -> BaselineFile:
+        path = self.path(module)
         try:
-            msgspec.json.decode(data, type=BaselineFile)
-        except msgspec.MsgspecError as error:
-            raise FileError(
-                f"{self.path(edit.module)} could not be read again ({error}), so nothing was "
-                "written. Measure again, in place of accepting these figures."
-            ) from None
-        return data
+            os.lstat(path)
+        except FileNotFoundError:
+            return BaselineFile(BASELINE_FORMAT, ())
+        except OSError:
+            pass  # Reading it says what is wrong.
+        return read_baseline(path)
+
+    def _remove_emptied(self, edit: Edit, written: Container[Path]) -> None:
+        path = self.path(edit.module)
+        machines = {times.machine for entry in edit.before for times in entry.machines}
+        for file in (path, *(times_path(path, machine) for machine in machines)):
+            if file not in written:
+                file.unlink(missing_ok=True)
+        with suppress(OSError):  # It is not empty, or not there.
+            path.with_suffix(TIMES_SUFFIX).rmdir()
+
+    def _mark_generated(self) -> None:
+        """So that a pull request's diff shows the counts, and folds the times away."""
+        path = self.folder / ".gitattributes"
+        lines = decoded(path.read_bytes()).splitlines() if path.exists() else []
+        if not any(TIMES_SUFFIX in line for line in lines):
+            write_files({path: "\n".join((*lines, _GENERATED, "")).encode()})
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

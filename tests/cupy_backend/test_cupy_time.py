@@ -92,7 +92,7 @@ def unseen_pause(milliseconds):
     argument = ctypes.c_longlong(int(milliseconds * 1e6))
     arguments = ctypes.c_void_p(ctypes.addressof(argument))
     stream = cp.cuda.get_current_stream().ptr
-    launch = hooks.installed()._real["launchKernel"]
+    launch = hooks.installed().real["launchKernel"]
     launch(pause_kernel().kernel.ptr, *[1] * 6, 0, stream, ctypes.addressof(arguments), 0)
 
 
@@ -124,7 +124,7 @@ def test_a_pipeline_of_only_unseen_work_is_still_filed_under_its_device():
 @pytest.mark.parametrize("asks_for_the_stream", [True, False], ids=["as cuFFT", "handed one"])
 def test_a_librarys_work_that_allocates_nothing_is_waited_for(asks_for_the_stream):
     pause(0)
-    kernel, launch = pause_kernel().kernel.ptr, hooks.installed()._real["launchKernel"]
+    kernel, launch = pause_kernel().kernel.ptr, hooks.installed().real["launchKernel"]
     nanoseconds = ctypes.c_longlong(40_000_000)
     arguments = ctypes.c_void_p(ctypes.addressof(nanoseconds))
 

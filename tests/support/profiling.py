@@ -65,6 +65,14 @@ def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **o
         return evaluate(Subject(""), running.sample(), (), Policy(muted=("no-device",)))
 
 
+def count(function, *args, calls=5, rounds=None, warmup=None, setup=None):
+    """As under --halprof-counts-only."""
+    plan = Plan(rounds, warmup, takes_times=False, stored_calls=calls)
+    workload, options = Workload(function, args, setup=setup), {"needs_times": False}
+    with Measurement(workload, plan, NOWHERE, calibrates=False, **options) as running:
+        return evaluate(Subject(""), running.sample(), (), Policy(muted=("no-device",)))
+
+
 def budget(profile, **keywords):
     return check_budgets(profile, [parse_budget(keywords)])[0]
 

@@ -7,6 +7,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import msgspec
+
+from pytest_halprof.storage.baseline_files import read_baseline
+
 HEADER = """\
 import numpy as np, pyopencl as cl, pyopencl.array as cl_array, pytest
 from devices import OpenCL
@@ -78,7 +82,8 @@ class Project:
         return json.loads((self.root / name).read_text("utf-8"))
 
     def entries(self):
-        return json.loads(self.baseline.read_text("utf-8"))["baselines"]
+        """As JSON, with each machine's times put back into them."""
+        return json.loads(msgspec.json.encode(read_baseline(self.baseline).baselines))
 
     def stored(self):
         """The contents of every file in the baseline folder."""

@@ -1,7 +1,7 @@
 """The CuPy back end. Its hooks must be set before CuPy's core is imported."""
 
 from pytest_halprof.backend_api import BackendSpec
-from pytest_halprof.backends.cupy import hooks
+from pytest_halprof.backends.cupy import import_hooks
 
 SPEC = BackendSpec(
     name="cupy",
@@ -13,6 +13,6 @@ SPEC = BackendSpec(
     ),
     install_hint="Install pytest-halprof with its `cuda12` or `cuda13` extra.",
     device_hint="CuPy needs an NVIDIA GPU, its driver, and the CUDA toolkit of its wheel.",
-    before_import={"cupy._core": hooks.install},
-    after_import={"cupy.cuda.stream": hooks.follow_streams},
+    before_import=import_hooks.BEFORE,
+    after_import=import_hooks.AFTER,
 )

@@ -63,6 +63,10 @@ REPLACE(memset, "nin", (word a, int b, word c), (a, b, c))
 REPLACE(memsetAsync, "ninn", (word a, int b, word c, word d), (a, b, c, d))
 REPLACE(graphLaunch, "nn", (word a, word b), (a, b))
 REPLACE(streamDestroy, "n", (word a), (a))
+REPLACE(streamSynchronize, "n", (word a), (a))
+REPLACE(eventSynchronize, "n", (word a), (a))
+REPLACE(free, "n", (word a), (a))
+REPLACE(freeAsync, "nn", (word a, word b), (a, b))
 REPLACE(launchKernel, "nIIIIIIInnn",
         (word a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g, unsigned h,
          word i, word j, word k),
@@ -71,6 +75,56 @@ REPLACE(launchCooperativeKernel, "nIIIIIIInn",
         (word a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g, unsigned h,
          word i, word j),
         (a, b, c, d, e, f, g, h, i, j))
+
+/* The same, with no arguments. */
+#define REPLACE_PLAIN(name)                                                          \
+    static PyObject *name##_trampoline(int);                                         \
+    static Hook name##_hook = {#name, "O:_", (function)name##_trampoline, 0, 0};     \
+    static PyObject *name##_trampoline(int skip) {                                   \
+        PyObject *handler = Py_XNewRef(name##_hook.handler), *result;                \
+        if (!handler) return ((PyObject * (*)(int)) name##_hook.original)(skip);     \
+        result = PyObject_CallNoArgs(handler);                                       \
+        Py_DECREF(handler);                                                          \
+        return result;                                                               \
+    }
+
+REPLACE_PLAIN(deviceSynchronize)
+REPLACE_PLAIN(get_memory_hooks)
+
+/* Returns `result`, or 0 with an exception. The handler is told of it and of the first argument. */
+static word tell(Hook *hook, word result, word first) {
+    PyObject *handler, *answer;
+    if (!hook->handler || PyErr_Occurred()) return result;
+    handler = Py_NewRef(hook->handler);
+    answer = PyObject_CallFunction(handler, "nn", result, first);
+    Py_DECREF(handler);
+    Py_XDECREF(answer);
+    return answer ? result : 0;
+}
+
+/* The original runs first. These return an address or a handle. */
+#define OBSERVE(name, format, parameters, arguments)                                       \
+    static word name##_trampoline parameters;                                              \
+    static Hook name##_hook = {#name, "n:" format, (function)name##_trampoline, 0, 0};     \
+    static word name##_trampoline parameters {                                             \
+        return tell(&name##_hook, ((word(*) parameters)name##_hook.original)arguments, (word)a); \
+    }
+
+OBSERVE(malloc, "n_", (word a, int skip), (a, skip))
+OBSERVE(mallocManaged, "n_*", (word a, int skip, void *optional), (a, skip, optional))
+OBSERVE(mallocAsync, "nn_", (word a, word b, int skip), (a, b, skip))
+OBSERVE(mallocFromPoolAsync, "nnn_", (word a, word b, word c, int skip), (a, b, c, skip))
+OBSERVE(moduleLoad, "O_", (PyObject *a, int skip), (a, skip))
+OBSERVE(moduleLoadData, "O_", (PyObject *a, int skip), (a, skip))
+
+/* CuPy's own hooks for its memory pools are per thread, and these two make ours every thread's. */
+static Hook has_memory_hooks_hook;
+
+static int has_memory_hooks(int skip) {
+    return get_memory_hooks_hook.handler ? 1 : ((int (*)(int))has_memory_hooks_hook.original)(skip);
+}
+
+static Hook has_memory_hooks_hook = {"_has_memory_hooks", "i:_", (function)has_memory_hooks, 0, 0};
 
 static Hook moduleGetFunction_hook, streamEndCapture_hook, streamBeginCapture_hook;
 static Hook getDevice_hook, get_current_stream_ptr_hook;
@@ -128,6 +182,16 @@ static word get_current_stream_ptr(void) {
     return stream;
 }
 
+/* The wrappers of CUDA's libraries get this in its place. They ask once for each call. */
+static Hook library_call_hook;
+
+static word library_call(void) {
+    word stream = get_current_stream_ptr();
+    stream = tell(&library_call_hook, stream, 0);
+    return PyErr_Occurred() ? -1 : stream;
+}
+
+static Hook library_call_hook = {"library_call", "n:", (function)library_call, 0, 0};
 static Hook moduleGetFunction_hook = {"moduleGetFunction", "n:nO_", (function)moduleGetFunction, 0, 0};
 static Hook streamEndCapture_hook = {"streamEndCapture", "n:n_", (function)streamEndCapture, 0, 0};
 static Hook streamBeginCapture_hook = {"streamBeginCapture", "O:n_*", (function)streamBeginCapture, 0, 0};
@@ -141,7 +205,10 @@ static Hook *hooks[] = {
     &memset_hook, &memsetAsync_hook, &graphLaunch_hook, &streamDestroy_hook,
     &launchKernel_hook, &launchCooperativeKernel_hook, &moduleGetFunction_hook,
     &streamEndCapture_hook, &streamBeginCapture_hook, &getDevice_hook,
-    &get_current_stream_ptr_hook, NULL,
+    &get_current_stream_ptr_hook, &library_call_hook, &deviceSynchronize_hook,
+    &streamSynchronize_hook, &eventSynchronize_hook, &free_hook, &freeAsync_hook, &malloc_hook,
+    &mallocManaged_hook, &mallocAsync_hook, &mallocFromPoolAsync_hook, &moduleLoad_hook,
+    &moduleLoadData_hook, &get_memory_hooks_hook, &has_memory_hooks_hook, NULL,
 };
 
 static Hook *find(const char *name) {
@@ -175,6 +242,18 @@ static PyObject *redirect(PyObject *self, PyObject *args) {
     if (original != hook->trampoline) hook->original = original;
     if (hook->trampoline && PyCapsule_SetPointer(capsule, (void *)hook->trampoline)) return NULL;
     return Py_NewRef(Py_None);
+}
+
+/* Points a capsule at that address, or with 0 at `library_call`. Returns where it pointed. */
+static PyObject *swap(PyObject *self, PyObject *args) {
+    PyObject *capsule;
+    word address;
+    void *previous;
+    if (!PyArg_ParseTuple(args, "On", &capsule, &address)) return NULL;
+    previous = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
+    if (!previous || PyCapsule_SetPointer(capsule, address ? (void *)address : (void *)library_call))
+        return NULL;
+    return PyLong_FromSsize_t((word)previous);
 }
 
 static PyObject *set_handler(PyObject *self, PyObject *args) {
@@ -211,6 +290,7 @@ static PyMethodDef methods[] = {
     {"signature", signature, METH_VARARGS, NULL},
     {"capsule_name", capsule_name, METH_O, NULL},
     {"redirect", redirect, METH_VARARGS, NULL},
+    {"swap", swap, METH_VARARGS, NULL},
     {"set_handler", set_handler, METH_VARARGS, NULL},
     {"take_devices_used", take_devices_used, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

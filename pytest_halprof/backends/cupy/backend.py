@@ -16,14 +16,22 @@ from pytest_halprof.backend_api import (
     MemoryRange,
 )
 from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder
-from pytest_halprof.backends.cupy import hooks
+from pytest_halprof.backends.cupy import hooks, memory
 from pytest_halprof.backends.cupy.calibration import CuPyCalibration
-from pytest_halprof.backends.cupy.calls import CALLS, Arguments, Transfer
+from pytest_halprof.backends.cupy.calls import (
+    CALLS,
+    FREES,
+    MODULE_LOADS,
+    WAITS,
+    Arguments,
+    Transfer,
+)
 
 __tracebackhide__ = True
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _BY_ADDRESS = 1, 2, 4
-_DEVICE_MEMORY, _MANAGED_MEMORY = 2, 3
+_PAGEABLE_MEMORY, _DEVICE_MEMORY, _MANAGED_MEMORY = 0, 2, 3
+_COUNTED = ("waits", "pageable_copies", "launches", "compiles", "first_compiles", *memory.COUNTED)
 _LEGACY_STREAMS = (0, 1)
 _LIBRARY_LAUNCHES = (
     "CuPy launched no kernel of its own there, and those of cuBLAS, cuFFT and other CUDA libraries "
@@ -35,6 +43,8 @@ class _ThreadState(threading.local):
     is_measuring = False
     lookups = 0
     """How often it had asked CuPy for the current stream at its last `synchronize`."""
+    idle_stream: int | None = None
+    """The one that its last call has waited for, by a copy to pageable memory."""
 
 
 class CuPyBackend(ExtendedBackend):
@@ -42,6 +52,8 @@ class CuPyBackend(ExtendedBackend):
         self._recorder = recorder
         self._hooks = hooks.installed()
         self._runtime = self._hooks.runtime
+        self._memory = memory.Memory(recorder)
+        self.pool_hook: object = self._memory
         self._devices: set[int] = set()
         self._thread = _ThreadState()
         self._thread.is_measuring = True
@@ -54,17 +66,24 @@ class CuPyBackend(ExtendedBackend):
             self._wait_for(self._hooks.devices_ever_used)
 
     def detach(self) -> None:
-        self._hooks.set_handler(None)
+        self._hooks.set_observer(None)
         self._hooks.lock = nullcontext()
 
     def set_synced(self, synced: bool) -> None:
-        self._hooks.set_handler(self._run if synced else None)
+        self._hooks.set_observer(self if synced else None)
+
+    def set_counting(self, is_counting: bool) -> None:
+        self._thread.idle_stream = None
+        if not is_counting:
+            self._memory.check_allocator()
 
     def synchronize(self) -> None:
         """Whole devices, because libraries that we cannot see may have used any stream."""
         if (lookups := self._hooks.thread_lookups()) != self._thread.lookups:
             self._thread.lookups = lookups
-            self._recorder.unobserved(("kernel",), _LIBRARY_LAUNCHES, is_certain=False)
+            self._recorder.unobserved(
+                ("kernel",), _LIBRARY_LAUNCHES, is_certain=False, counts=("launches",)
+            )
         # A thread that has never used CuPy would get a context on device 0 from our calls.
         if not (self._thread.lookups or self._thread.is_measuring):
             return
@@ -94,6 +113,43 @@ class CuPyBackend(ExtendedBackend):
                 "for the device until it ends. Call end_capture(), also after an exception."
             )
 
+    def run(self, name: str, real: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        if name in FREES:
+            self._memory.freed(args[0])
+            return real(*args)
+        idle_stream, self._thread.idle_stream = self._thread.idle_stream, None
+        if name in WAITS:
+            # `get` waits for the stream after a copy that has blocked already. That is one wait.
+            self._recorder.count("waits", (name, args) != ("streamSynchronize", (idle_stream,)))
+            return real(*args)
+        given = dict(zip(CALLS[name].parameters, args, strict=True))
+        if self._recorder.is_timing:
+            return self._time(name, real, args, given)
+        result = real(*args)
+        with self._recorder.lock:
+            if not (self._hooks.captures and self._is_capturing(given.get("stream", 0))):
+                self._report(name, given, self._current_device(), None)
+        return result
+
+    def after(self, name: str, result: int, size: int) -> None:
+        if name in MODULE_LOADS:
+            self._recorder.count("compiles")
+        elif name != hooks.LIBRARY_CALL:
+            self._memory.driver_allocated(result, size)
+        elif not (self._hooks.captures and self._is_capturing(result)):
+            self._recorder.saw(self._current_device())
+            self._recorder.count("launches")
+
+    def open_range(self, name: str) -> None:
+        self._recorder.open_region(name, through="cupyx.profiler._time_range")
+
+    def close_range(self) -> None:
+        self._recorder.close_region()
+
+    def _current_device(self) -> Device:
+        self._devices.add(number := self._runtime.getDevice())
+        return _describe(number)
+
     def _wait_for(self, devices: Iterable[int]) -> None:
         if self._recorder.is_capturing():
             return
@@ -101,34 +157,34 @@ class CuPyBackend(ExtendedBackend):
         for number in tuple(devices):
             current = runtime.getDevice()
             if number == current:
-                runtime.deviceSynchronize()
+                self._hooks.real["deviceSynchronize"]()
                 continue
             runtime.setDevice(number)
             try:
-                runtime.deviceSynchronize()
+                self._hooks.real["deviceSynchronize"]()
             finally:
                 runtime.setDevice(current)
 
-    def _run(self, name: str, real: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        recorder, runtime = self._recorder, self._runtime
+    def _time(
+        self, name: str, real: Callable[..., Any], args: tuple[Any, ...], given: Arguments
+    ) -> Any:
+        recorder = self._recorder
         with recorder.lock:
-            given = dict(zip(CALLS[name].parameters, args, strict=True))
             stream = given.get("stream", 0)
             if self._is_capturing(stream):
                 return real(*args)  # It joins a graph, and runs when that is launched.
-            number = runtime.getDevice()
-            self._devices.add(number)
+            device = self._current_device()
             if recorder.is_capturing():
                 result = real(*args)
-                self._report(name, given, _describe(number), None)
+                self._report(name, given, device, None)
                 return result
-            finish = partial(runtime.streamSynchronize, stream)
+            finish = partial(self._hooks.real["streamSynchronize"], stream)
             # A copy shares the bus with every stream; a kernel queues only behind its own.
             start = recorder.start_when_idle(self.synchronize if CALLS[name].transfer else finish)
             result = real(*args)
             finish()
             elapsed = recorder.clock() - start
-            self._report(name, given, _describe(number), elapsed)
+            self._report(name, given, device, elapsed)
             return result
 
     def _is_capturing(self, stream: int) -> bool:
@@ -149,8 +205,9 @@ class CuPyBackend(ExtendedBackend):
         elif name == "graphLaunch":
             self._recorder.kernel(device, "<graph>", elapsed)
         elif describe and (copy := self._as_copy(describe(given))):
-            self._recorder.copy(device, copy, elapsed)
+            self._recorder.copy(device, self._with_waits(copy, given.get("stream")), elapsed)
         else:
+            self._recorder.count("launches", not describe or describe(given).size > 0)
             self._recorder.work(device, elapsed)
 
     def _as_copy(self, transfer: Transfer) -> Copy | None:
@@ -169,6 +226,16 @@ class CuPyBackend(ExtendedBackend):
         direction: Direction = "to_device" if kind == _HOST_TO_DEVICE else "to_host"
         return Copy(direction, int(size), source, destination, may_be_staged=True)
 
+    def _with_waits(self, copy: Copy, stream: int | None) -> Copy:
+        """`stream` is None for a blocking call. A copy to pageable memory blocks in any case."""
+        host = copy.source if copy.direction == "to_device" else copy.destination
+        if host is None or not self._recorder.is_counting:
+            return copy
+        is_pageable = self._runtime.pointerGetAttributes(host.start).type == _PAGEABLE_MEMORY
+        if is_staged := is_pageable and copy.direction == "to_host":
+            self._thread.idle_stream = stream
+        return copy._replace(blocks=stream is None or is_staged, is_pageable=is_pageable)
+
     def _is_on_device(self, address: int | None) -> bool:
         if address is None:
             return True
@@ -186,7 +253,7 @@ def _describe(number: int) -> Device:
         f"CUDA runtime {_dotted(runtime.runtimeGetVersion())}",
         f"CUDA driver {_dotted(runtime.driverGetVersion())}",
     )
-    return Device("cupy", name, versions)
+    return Device("cupy", name, versions, counts=_COUNTED)
 
 
 def _dotted(version: int) -> str:

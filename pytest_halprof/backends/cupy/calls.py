@@ -1,4 +1,4 @@
-"""The CUDA calls that queue work: their parameters, and what they transfer."""
+"""The CUDA calls that we hook: their parameters, and what they transfer."""
 
 import ctypes
 from collections.abc import Callable, Mapping
@@ -92,3 +92,12 @@ CALLS = {
     "launchKernel": Call("driver", (*_LAUNCH, "extra")),
     "launchCooperativeKernel": Call("driver", _LAUNCH),
 }
+WAITS = {
+    "deviceSynchronize": Call("runtime", ()),
+    "streamSynchronize": Call("runtime", ("stream",)),
+    "eventSynchronize": Call("runtime", ("event",)),
+}
+FREES = {"free": Call("runtime", ("ptr",)), "freeAsync": Call("runtime", ("ptr", "stream"))}
+ALLOCATIONS = ("malloc", "mallocManaged", "mallocAsync", "mallocFromPoolAsync")
+MODULE_LOADS = ("moduleLoad", "moduleLoadData")
+"""Each compile ends in one, whether or not it was cached on disk."""

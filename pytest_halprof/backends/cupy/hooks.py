@@ -6,24 +6,43 @@ track of kernel names and graph captures.
 """
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from pytest_halprof.backend_api import HookError
-from pytest_halprof.backends.cupy.calls import CALLS
+from pytest_halprof.backends.cupy.calls import ALLOCATIONS, CALLS, FREES, MODULE_LOADS, WAITS
 
 __tracebackhide__ = True
 
-Handler = Callable[[str, Callable[..., Any], tuple[Any, ...]], Any]
 
+class Observer(Protocol):
+    pool_hook: object
+    """Has the methods of a `cupy.cuda.MemoryHook`."""
+
+    def run(self, name: str, real: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """Gets a call that queues, waits or frees, and must make it."""
+
+    def after(self, name: str, result: int, size: int) -> None:
+        """Is told of an allocation, a module that was loaded, or `LIBRARY_CALL`."""
+
+    def open_range(self, name: str) -> None: ...
+    def close_range(self) -> None: ...
+
+
+LIBRARY_CALL = "library_call"
+
+_REPLACED = CALLS | WAITS | FREES
+_OBSERVED = (*ALLOCATIONS, *MODULE_LOADS, LIBRARY_CALL)
+_POOL_HOOKS = "get_memory_hooks"
 _HOMES = {
-    **{name: call.module for name, call in CALLS.items()},
+    **{name: call.module for name, call in _REPLACED.items()},
+    **dict.fromkeys(ALLOCATIONS, "runtime"),
+    **dict.fromkeys(MODULE_LOADS, "driver"),
     **dict.fromkeys(("streamBeginCapture", "streamEndCapture", "streamDestroy"), "runtime"),
     "getDevice": "runtime",
     "moduleGetFunction": "driver",
@@ -60,27 +79,31 @@ class Hooks:
         self.captures: Counter[int] = Counter()
         self.devices_ever_used: set[int] = set()
         self.lock: AbstractContextManager[None] = nullcontext()
-        self._handler: Handler | None = None
+        self.observer: Observer | None = None
+        self.memory_hooks: Callable[[], dict[str, object]] = dict
         modules = {home: _import(f"api.{home}") for home in ("runtime", "driver")}
-        capsules = {name: self._capsule(modules[home], name) for name, home in _HOMES.items()}
+        capsules = {name: self.capsule(modules[home], name) for name, home in _HOMES.items()}
         self.runtime = modules["runtime"]
-        self._real = {name: getattr(modules[home], name) for name, home in _HOMES.items()}
+        self.real = {name: getattr(modules[home], name) for name, home in _HOMES.items()}
         self._keep_track(modules)
         for name, capsule in capsules.items():
             self.helper.redirect(name, capsule)
-        for name, call in CALLS.items():
+        for name, call in _REPLACED.items():
             setattr(modules[call.module], name, self._python_entry(name))
+        for name in ALLOCATIONS:
+            setattr(self.runtime, name, self._python_allocation(name))
         # This module copies the runtime's pointers too, so it comes last.
         name = "get_current_stream_ptr"
-        self.helper.redirect(name, self._capsule(_import("stream"), name))
+        self.helper.redirect(name, self.capsule(_import("stream"), name))
 
-    def set_handler(self, handler: Handler | None) -> None:
-        """It gets each call's name, the real function and its arguments, and must make the call."""
-        self._handler = handler
-        for name in CALLS:
-            self.helper.set_handler(
-                name, handler and partial(_call, handler, name, self._real[name])
-            )
+    def set_observer(self, observer: Observer | None) -> None:
+        self.observer, handlers = observer, {}
+        if observer is not None:
+            handlers = {n: partial(_call, observer, n, self.real[n]) for n in _REPLACED}
+            handlers |= {name: partial(observer.after, name) for name in _OBSERVED}
+            handlers[_POOL_HOOKS] = partial(self._pool_hooks, observer.pool_hook)
+        for name in (*_REPLACED, *_OBSERVED, _POOL_HOOKS):
+            self.helper.set_handler(name, handlers.get(name))
 
     def take_devices_used(self) -> list[int]:
         mask = self.helper.take_devices_used()
@@ -88,7 +111,7 @@ class Hooks:
         self.devices_ever_used.update(devices)
         return devices
 
-    def _capsule(self, module: ModuleType, name: str) -> object:
+    def capsule(self, module: ModuleType, name: str) -> object:
         """A capsule's name is its C signature."""
         capsule: object = getattr(module, "__pyx_capi__", {}).get(name)
         if capsule is None:
@@ -98,21 +121,34 @@ class Hooks:
             raise HookError(f"its {name} has an unknown signature, {declared}. {_UPGRADE}")
         return capsule
 
+    def _pool_hooks(self, ours: object) -> dict[str, object]:
+        return {**self.memory_hooks(), "halprof": ours}
+
     def _python_entry(self, name: str) -> Callable[..., Any]:
         """A call from Python goes straight to the function, not through its pointer."""
-        real, parameters = self._real[name], CALLS[name].parameters
+        real, parameters = self.real[name], _REPLACED[name].parameters
 
         @wraps(real)
         def entry(*args: Any, **kwargs: Any) -> Any:
-            handler, rest = self._handler, parameters[len(args) :]
-            if handler is None or len(args) > len(parameters) or set(kwargs) != set(rest):
+            observer, rest = self.observer, parameters[len(args) :]
+            if observer is None or len(args) > len(parameters) or set(kwargs) != set(rest):
                 return real(*args, **kwargs)
-            return handler(name, real, (*args, *(kwargs[key] for key in rest)))
+            return observer.run(name, real, (*args, *(kwargs[key] for key in rest)))
+
+        return entry
+
+    def _python_allocation(self, name: str) -> Callable[..., Any]:
+        @wraps(real := self.real[name])
+        def entry(size: int, *args: Any, **kwargs: Any) -> Any:
+            address = real(size, *args, **kwargs)
+            if (observer := self.observer) is not None:
+                observer.after(name, address, size)
+            return address
 
         return entry
 
     def _keep_track(self, modules: dict[str, ModuleType]) -> None:
-        real = self._real
+        real = self.real
 
         def moduleGetFunction(module: int, funcname: str) -> Any:
             handle = real["moduleGetFunction"](module, funcname)
@@ -149,8 +185,8 @@ class Hooks:
             self.captures += Counter({stream: change})
 
 
-def _call(handler: Handler, name: str, real: Callable[..., Any], *args: Any) -> Any:
-    return handler(name, real, args)
+def _call(observer: Observer, name: str, real: Callable[..., Any], *args: Any) -> Any:
+    return observer.run(name, real, args)
 
 
 def _import(name: str) -> ModuleType:
@@ -188,17 +224,10 @@ def installed() -> Hooks:
     return _outcome
 
 
-def follow_streams() -> None:
-    """cuFFT and NCCL get their stream from Python, and may make no other call that we see."""
-    hooks, module = _outcome, vars(sys.modules["cupy.cuda.stream"])
-    real = module["get_current_stream"]
-    if isinstance(hooks, str) or hasattr(real, "__wrapped__"):
-        return
+def if_installed() -> Hooks | None:
+    return None if isinstance(_outcome, str) else _outcome
 
-    @wraps(real)
-    def get_current_stream(device_id: int = -1) -> Any:
-        stream = real(device_id)
-        hooks.helper.note_lookup(hooks.runtime.getDevice() if device_id == -1 else device_id)
-        return stream
 
-    module["get_current_stream"] = get_current_stream
+def fail(reason: str) -> None:
+    global _outcome
+    _outcome = reason

@@ -80,6 +80,8 @@ static pid_t samplers_parent; /* Of Halide's own sampling thread, if we caused i
 
 static Table real[MOST_INTERFACES], *hooked[MOST_INTERFACES];
 static pthread_t caller;
+static int is_timing;
+static PyObject *on_free; /* While it is set, frees are hooked between calls too. */
 static atomic_int is_logging, in_device, sampler_number;
 static char *names;
 static size_t names_size;
@@ -151,9 +153,40 @@ static void locate(Buffer *buffer, int64_t *low, int64_t *high) {
     }
 }
 
+/* A MEMORY event has the device's handle in `low`, and a size if that is new. */
+static int allocate(int kind, int interface, Operation operation, void *context, Buffer *buffer) {
+    Event event = open_event(kind, interface);
+    int is_new = !buffer->device, status = operation(context, buffer);
+    if (is_new && !status) {
+        locate(buffer, &event.low, &event.high);
+        event.size = event.high - event.low, event.low = buffer->device;
+    }
+    close_event(event);
+    return status;
+}
+
+static int release(int kind, int interface, Operation operation, void *context, Buffer *buffer) {
+    Event event = open_event(kind, interface);
+    event.low = buffer->device;
+    int status = operation(context, buffer);
+    close_event(event);
+    /* Between calls, a Python object that held the buffer has been dropped. */
+    if (!is_logging && PyGILState_GetThisThreadState()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        PyObject *type, *error, *traceback;
+        PyErr_Fetch(&type, &error, &traceback);
+        if (on_free)
+            Py_XDECREF(PyObject_CallFunction(on_free, "L", (long long)event.low));
+        PyErr_Restore(type, error, traceback);
+        PyGILState_Release(state);
+    }
+    return status;
+}
+
 /* Waits for earlier work. `shape` gives the size, and `on_host` the place. */
 static Event open_copy(int kind, int interface, void *context, Buffer *shape, Buffer *on_host) {
-    timed(WAIT, interface, real[interface].sync, context, NULL);
+    if (is_timing)
+        timed(WAIT, interface, real[interface].sync, context, NULL);
     Event event = open_event(kind, interface);
     event.size = (shape->bits + 7) / 8;
     for (int index = 0; index < shape->dimensions; index++)
@@ -163,7 +196,7 @@ static Event open_copy(int kind, int interface, void *context, Buffer *shape, Bu
 }
 
 static int close_copy(Event event, void *context, int status) {
-    if (!status)
+    if (!status && is_timing)
         status = real[event.interface].sync(context, NULL);
     close_event(event);
     return status;
@@ -186,7 +219,7 @@ static int copy(int interface, void *context, Buffer *source, void *to_device, B
 #define HOOK(n, run, kind, name) \
     static int name##_##n(void *c, Buffer *b) { return run(kind, n, real[n].name, c, b); }
 #define HOOKS(n) \
-    HOOK(n, timed, MEMORY, malloc) HOOK(n, timed, MEMORY, free) HOOK(n, timed, SYNC, sync) \
+    HOOK(n, allocate, MEMORY, malloc) HOOK(n, release, MEMORY, free) HOOK(n, timed, SYNC, sync) \
     HOOK(n, cross, TO_HOST, to_host) HOOK(n, cross, TO_DEVICE, to_device) \
     static int copy_##n(void *c, Buffer *s, void *i, Buffer *d) { return copy(n, c, s, i, d); }
 #define TABLE(n) {.malloc = malloc_##n, .free = free_##n, .sync = sync_##n, \
@@ -257,9 +290,28 @@ static PyObject *connect_(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *begin(PyObject *module, PyObject *interfaces) {
+static void hook_frees(int is_wanted) {
+    for (int index = 0; index < MOST_INTERFACES; index++)
+        if (hooked[index])
+            hooked[index]->free = (is_wanted ? hooks : real)[index].free;
+}
+
+static PyObject *watch_frees(PyObject *module, PyObject *callback) {
+    PyObject *previous = on_free;
+    on_free = callback == Py_None ? NULL : Py_NewRef(callback);
+    if (!is_logging)
+        hook_frees(on_free != NULL);
+    Py_XDECREF(previous);
+    Py_RETURN_NONE;
+}
+
+static PyObject *begin(PyObject *module, PyObject *args) {
+    PyObject *interfaces;
     if (is_logging)
         return PyErr_Format(PyExc_RuntimeError, "Halide was called from inside a Halide pipeline");
+    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &interfaces, &is_timing))
+        return NULL;
+    hook_frees(0);
     for (int index = 0; index < MOST_INTERFACES; index++) {
         PyObject *address = index < PyTuple_Size(interfaces) ? PyTuple_GetItem(interfaces, index) : 0;
         Interface *interface = address ? PyLong_AsVoidPtr(address) : NULL;
@@ -287,6 +339,7 @@ static PyObject *end(PyObject *module, PyObject *unused) {
     for (int index = 0; index < MOST_INTERFACES; index++)
         if (hooked[index])
             set_entries(hooked[index], &real[index]);
+    hook_frees(on_free != NULL);
     PyObject *log = is_out_of_memory ? PyErr_NoMemory() : Py_BuildValue(
         "NN", PyBytes_FromStringAndSize((char *)events, event_count * sizeof(Event)),
         PyBytes_FromStringAndSize(names, names ? names_size : 0));
@@ -334,7 +387,8 @@ static PyObject *host_range(PyObject *module, PyObject *address) {
 }
 
 static PyMethodDef functions[] = {
-    {"connect", connect_, METH_VARARGS}, {"begin", begin, METH_O}, {"end", end, METH_NOARGS},
+    {"connect", connect_, METH_VARARGS}, {"begin", begin, METH_VARARGS},
+    {"watch_frees", watch_frees, METH_O}, {"end", end, METH_NOARGS},
     {"set_sampling", set_sampling, METH_O}, {"host_range", host_range, METH_O},
     {"stop_halides_sampler", stop_halides_sampler, METH_NOARGS}, {NULL},
 };

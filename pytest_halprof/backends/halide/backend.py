@@ -73,7 +73,7 @@ class HalideBackend(Backend):
             from pytest_halprof.backends.halide import hooked_observer
 
             self._observer = hooked_observer.HookedObserver(recorder, self._gpus, runtime)
-        self._builds = Builds(self._runtime)
+        self._builds = Builds(self._runtime, partial(recorder.count, "compiles"))
         self._trials = Trials()
         self._patches = [
             (attribute(cls, name), vars(cls)[name], _hook(role, methods.function_of(cls, name)))
@@ -110,13 +110,14 @@ class HalideBackend(Backend):
             self._has_profiled_code |= is_profiled(target)
             trial = self._trial(owner, args, kwargs)
             is_observed = self._synced and trial is None
-            wanted, compiled = with_profiling(target, is_observed), self._builds.compiled
+            wanted = with_profiling(target, is_observed and self._needs_profiling(target))
+            compiled = self._builds.compiled
             if wanted == target:
                 call = partial(real, owner, *args, **kwargs)
             else:
                 build, keywords = self._builds.build(owner, wanted), kwargs | {"target": wanted}
                 call = partial(methods.realize_pipeline, build, *args[:1], **keywords)
-            if self._builds.compiled > compiled:
+            if self._builds.compiled > compiled and self._recorder.is_timing:
                 self._recorder.warn("halide-compile", _COMPILING)
             if is_observed:
                 outputs = [func.name() for func in outputs_of(owner) for _ in range(func.outputs())]
@@ -131,9 +132,12 @@ class HalideBackend(Backend):
             given = dict(zip(("arguments", "target"), args, strict=False), **kwargs)
             target = given.get("target")
             target = target if is_known(target) else hl.get_jit_target_from_environment()
-            build = real(owner, given["arguments"], with_profiling(target, not is_profiled(target)))
-            OTHER_BUILDS[compiled] = OtherBuild(build, target)
-            self._recorder.warn("halide-compile", _COMPILING)
+            self._recorder.count("compiles")
+            if self._needs_profiling(target):
+                other = with_profiling(target, not is_profiled(target))
+                OTHER_BUILDS[compiled] = OtherBuild(real(owner, given["arguments"], other), target)
+            if self._recorder.is_timing:
+                self._recorder.warn("halide-compile", _COMPILING)
         return compiled
 
     def call(self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -175,6 +179,21 @@ class HalideBackend(Backend):
             return call()
         with self._recorder.lock:
             return self._observer.observe(call, None, ())[0]
+
+    def compile_jit(
+        self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return self._builds.compile(owner, partial(real, owner, *args, **kwargs))
+
+    def device_sync(
+        self, real: Real, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        self._recorder.count("waits", owner.has_device_allocation())
+        return real(owner, *args, **kwargs)
+
+    def _needs_profiling(self, target: Any) -> bool:
+        """Only a profiled build tells of its Funcs and launches, and it takes another compile."""
+        return self._recorder.needs_funcs or target.has_gpu_feature() or is_profiled(target)
 
     def _report_unprofiled(self) -> None:
         """The hooks count its copies all the same."""

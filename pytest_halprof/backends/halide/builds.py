@@ -1,11 +1,14 @@
 """Compiles the user's pipeline once more, with or without profiling. Theirs is left as it is."""
 
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import halide as hl
 
 from pytest_halprof.backend_api import HookError
+from pytest_halprof.backends.halide import methods
 from pytest_halprof.backends.halide.runtime import Runtime
 
 __tracebackhide__ = True
@@ -42,8 +45,9 @@ OTHER_BUILDS: weakref.WeakKeyDictionary[Any, OtherBuild] = weakref.WeakKeyDictio
 
 
 class Builds:
-    def __init__(self, runtime: Runtime | None) -> None:
+    def __init__(self, runtime: Runtime | None, on_users_compile: Callable[[], None]) -> None:
         self.compiled = 0
+        self._on_users_compile = on_users_compile
         self._runtime = runtime
         self._builds: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -56,15 +60,33 @@ class Builds:
             return compiled
         target = given if is_known(given) else hl.get_jit_target_from_environment()
         if self._runtime or is_known(given):
-            owner.compile_jit(target)
+            is_func = isinstance(owner, hl.Func)
+            self.compile(
+                owner,
+                partial(
+                    methods.compile_func if is_func else methods.compile_pipeline, owner, target
+                ),
+            )
         return target
+
+    def compile(self, owner: Any, compile_jit: Callable[[], Any]) -> Any:
+        """Halide compiles only for another target than the last, or after a new schedule."""
+        if self._runtime is None or not owner.defined():
+            return compile_jit()
+        before = self._runtime.compiled_target(owner)
+        if not is_known(before):
+            self._builds.pop(owner, None)
+        result = compile_jit()
+        if self._runtime.compiled_target(owner) != before:
+            self._on_users_compile()
+        return result
 
     def build(self, owner: Any, target: Any) -> Any:
         builds = self._builds.setdefault(owner, {})
         if (key := target.to_string()) not in builds:
             build = hl.Pipeline(outputs_of(owner))
             try:
-                build.compile_jit(target)
+                methods.compile_pipeline(build, target)
             except hl.HalideError as error:
                 raise HookError(
                     f"Halide cannot compile this pipeline for {key}. If it is meant for another "

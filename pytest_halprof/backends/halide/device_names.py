@@ -10,11 +10,13 @@ from pytest_halprof.backends.halide.apis import Api
 from pytest_halprof.backends.halide.runtime import Runtime
 
 _CL_QUEUE_DEVICE, _CL_DEVICE_NAME, _CL_DRIVER_VERSION = 0x1091, 0x102B, 0x102D
+_CL_DEVICE_TYPE, _CL_DEVICE_PLATFORM, _CL_PLATFORM_NAME = 0x1000, 0x1031, 0x0902
+_CL_CPU, _VULKAN_CPU = 2, 4
 # Larger than VkPhysicalDeviceProperties, which starts with five numbers and then the name.
 _PROPERTIES_BYTES, _NAME_AT = 4096, 20
 
-Description = tuple[str, str]
-"""The model, and the driver's version. Either may be empty."""
+Description = tuple[str, str, str]
+"""The model, the driver's version, and for a CPU the driver's name. Any may be empty."""
 
 
 def describe(api: Api, runtime: Runtime | None) -> Description:
@@ -26,7 +28,7 @@ def describe(api: Api, runtime: Runtime | None) -> Description:
             return _THROUGH_HALIDE[api.feature](runtime)
     except (OSError, AttributeError):
         pass
-    return "", ""
+    return "", "", ""
 
 
 def _function(address: int | None, *parameters: Any, returns: Any = c_int) -> Any:
@@ -59,7 +61,16 @@ def _opencl(runtime: Runtime) -> Description:
         ask(b"clGetDeviceInfo", device, what, ctypes.create_string_buffer(1024))
         for what in (_CL_DEVICE_NAME, _CL_DRIVER_VERSION)
     )
-    return name.decode(errors="replace"), driver.decode(errors="replace")
+    platform = c_void_p()
+    cpu_driver: Any = b""
+    if ask(b"clGetDeviceInfo", device, _CL_DEVICE_TYPE, ctypes.c_uint64()) & _CL_CPU:
+        ask(b"clGetDeviceInfo", device, _CL_DEVICE_PLATFORM, platform)
+        text = ctypes.create_string_buffer(1024)
+        cpu_driver = ask(b"clGetPlatformInfo", platform, _CL_PLATFORM_NAME, text)
+    name, driver, cpu_driver = (
+        text.decode(errors="replace") for text in (name, driver, cpu_driver)
+    )
+    return name, driver, cpu_driver
 
 
 def _vulkan(runtime: Runtime) -> Description:
@@ -74,7 +85,8 @@ def _vulkan(runtime: Runtime) -> Description:
     properties = (c_uint32 * (_PROPERTIES_BYTES // 4))()
     ctypes.CDLL("libvulkan.so.1").vkGetPhysicalDeviceProperties(physical_device, properties)
     name = ctypes.string_at(ctypes.addressof(properties) + _NAME_AT)
-    return name.decode(errors="replace"), str(properties[1])
+    model = name.decode(errors="replace")
+    return model, str(properties[1]), model.partition(" (")[0] * (properties[4] == _VULKAN_CPU)
 
 
 def _cuda() -> Description:
@@ -89,7 +101,7 @@ def _cuda() -> Description:
         _check(driver.cuDeviceGet(byref(device), ordinal))
         _check(driver.cuDeviceGetName(name, len(name), device))
         names.add(name.value.decode(errors="replace"))
-    return " or ".join(sorted(names)), str(version.value)
+    return " or ".join(sorted(names)), str(version.value), ""
 
 
 _THROUGH_HALIDE: dict[str, Callable[[Runtime], Description]] = {

@@ -32,6 +32,7 @@ class HookedObserver:
     def __init__(self, recorder: ExtendedRecorder, gpus: Gpus, runtime: Runtime) -> None:
         self._recorder, self._gpus, self._runtime = recorder, gpus, runtime
         self._is_connected = False
+        self._releases: dict[int, Callable[[], None]] = {}
 
     def observe(
         self, call: Callable[[], Any], target: Any, outputs: Sequence[str]
@@ -40,8 +41,9 @@ class HookedObserver:
         interfaces = self._runtime.interfaces()
         if not self._connect():
             return call(), False
-        _event_log.set_sampling(True)
-        _event_log.begin(interfaces)
+        _event_log.set_sampling(self._recorder.is_timing)
+        _event_log.watch_frees(self._freed)
+        _event_log.begin(interfaces, self._recorder.is_timing)
         try:
             result = call()
         finally:
@@ -55,7 +57,7 @@ class HookedObserver:
         """Only keeps Halide's report from being printed."""
         if not self._connect():
             return call()
-        _event_log.begin(())
+        _event_log.begin((), False)
         try:
             return call()
         finally:
@@ -63,6 +65,7 @@ class HookedObserver:
 
     def pause(self) -> None:
         _event_log.set_sampling(False)
+        _event_log.watch_frees(None)
 
     def close(self) -> None:
         self.pause()
@@ -88,7 +91,9 @@ class HookedObserver:
         steps = spans(events, rows.raw, rows.parts)
         recorder.pipeline(funcs, [as_copy(s) if isinstance(s, Event) else s for s in steps])
         if any(isinstance(step, Span) and step.on_device for step in steps):
-            recorder.unobserved(("kernel",), NO_KERNELS, [func.name for func in funcs])
+            recorder.unobserved(("kernel",), NO_KERNELS, [func.name for func in funcs], counts=())
+        if recorder.is_counting:
+            self._count(events, rows)
         for event in events:
             if event.what in (What.SAMPLE, What.MEMORY) or event.interface < 0:
                 continue
@@ -97,6 +102,24 @@ class HookedObserver:
                 recorder.warn("halide-threads", _FROM_WORKERS)
             if event.what == What.WAIT:
                 recorder.waited(event.end - event.start)
+
+    def _count(self, events: list[Event], rows: "_Rows") -> None:
+        """A profiled pipeline syncs after each launch, and in a buffer's row after its upload."""
+        recorder = self._recorder
+        for event in events:
+            part = rows.parts[event.func] if 0 <= event.func < len(rows.parts) else None
+            func_id = part.name if part and part.kind == "func" else None
+            if event.what == What.SYNC and (func_id or part is None):
+                recorder.count("launches", func_id=func_id)
+            elif event.what == What.MEMORY and event.size:
+                recorder.count("allocations", func_id=func_id)
+                self._releases[event.low] = recorder.allocate(event.size, func_id)
+            elif event.what == What.MEMORY:
+                self._freed(event.low)
+
+    def _freed(self, handle: int) -> None:
+        if release := self._releases.pop(handle, None):
+            release()
 
 
 class _Rows:
@@ -117,5 +140,9 @@ class _Rows:
         is_nameless = raw is None or (is_anonymous(raw) and not raw.startswith("f"))
         name = None if raw is None or is_nameless else self._names.buffer(raw)
         if event.what == What.TO_HOST:
-            return Copy("to_host", event.size, None, host, name=name, faults=event.faults)
-        return Copy("to_device", event.size, host, None, name=name, faults=event.faults)
+            return Copy(
+                "to_host", event.size, None, host, name=name, faults=event.faults, blocks=True
+            )
+        return Copy(
+            "to_device", event.size, host, None, name=name, faults=event.faults, blocks=True
+        )

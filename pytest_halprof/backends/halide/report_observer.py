@@ -85,7 +85,7 @@ class ReportObserver:
         self._recorder.pipeline([part for part in samples if part], [span])
         if report.uses_device:
             funcs = [part.name for part in samples if part and part.kind == "func"]
-            self._recorder.unobserved(("kernel",), NO_KERNELS, funcs)
+            self._recorder.unobserved(("kernel",), NO_KERNELS, funcs, counts=())
 
 
 @contextmanager

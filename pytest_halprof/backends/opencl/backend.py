@@ -8,7 +8,8 @@ import pyopencl as cl
 from pytest_halprof.backend_api import CalibrationWork, Device, HookError
 from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder, Launch
 from pytest_halprof.backends.opencl.calibration import OpenCLCalibration
-from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH, MAPPINGS, UNMAP
+from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH, MAPPINGS, UNMAP, WAIT
+from pytest_halprof.backends.opencl.counts import Counts
 from pytest_halprof.backends.opencl.events import Events
 from pytest_halprof.backends.opencl.hooks import Hooks, Real
 from pytest_halprof.backends.opencl.queues import Queues
@@ -24,7 +25,7 @@ _MOST_REMEMBERED = 32
 class OpenCLBackend(ExtendedBackend):
     def __init__(self, recorder: ExtendedRecorder) -> None:
         self._recorder = recorder
-        self._events = Events(recorder)
+        self._events, self.counts = Events(recorder), Counts(recorder)
         self._queues = Queues()
         self._launches: list[Launch] = []
         self._hooks: Hooks | None = None
@@ -60,7 +61,7 @@ class OpenCLBackend(ExtendedBackend):
         self._synced = synced
         self._launches.clear()
         if self._hooks is not None:
-            self._hooks.apply(everything=synced or not self._queues.predictable)
+            self._hooks.apply(everything=synced or not self._queues.predictable, counts=synced)
 
     def synchronize(self) -> None:
         self._queues.synchronize()
@@ -81,6 +82,8 @@ class OpenCLBackend(ExtendedBackend):
         )
 
     def enqueue(self, name: str, real: Real, args: Args, kwargs: Kwargs) -> Any:
+        if name == WAIT:
+            return self.counts.wait_for_events(real, args, kwargs)
         return self._run(name, COMMANDS[name].parameters, real, args, kwargs)
 
     def unmap(self, real: Real, args: Args, kwargs: Kwargs) -> Any:
@@ -100,7 +103,7 @@ class OpenCLBackend(ExtendedBackend):
         real(*args, **kwargs)
 
     def set_user_event(self, real: Real, args: Args, kwargs: Kwargs) -> None:
-        if not self._synced:
+        if not (self._synced and self._recorder.is_timing):
             real(*args, **kwargs)
             return
         with self._recorder.lock:
@@ -134,13 +137,13 @@ class OpenCLBackend(ExtendedBackend):
             queue = queues.admit(user_queue, wait_for)
             if not queues.is_simple():
                 self._launches.clear()
-            if self._synced and not queues.held():
+            if self._synced and recorder.is_timing and not queues.held():
                 start = self._recorder.start_when_idle(self.synchronize)
                 result = real(*args, **kwargs)
-                queue.handle.finish()
+                queue.finish()
                 self._events.command(name, given, result, queue.device, recorder.clock() - start)
                 if name == LAUNCH and queues.is_simple() and not recorder.wants_each_event:
-                    self._remember(user_queue, given["kernel"], real, queue.handle.finish)
+                    self._remember(user_queue, given["kernel"], real, queue.finish)
                 return result
         # This may block until another thread sets a UserEvent, so it must not hold the lock.
         result = real(*args, **kwargs)
@@ -159,11 +162,13 @@ class OpenCLBackend(ExtendedBackend):
     def _create(self, real: Real, args: Args, kwargs: Kwargs, hostbuf: object) -> None:
         if hostbuf is None or not self._synced:
             real(*args, **kwargs)
+            self.counts.created(args[0])
             return
         with self._recorder.lock:
             start = self._recorder.start_when_idle(self.synchronize)
             real(*args, **kwargs)
             elapsed = self._recorder.clock() - start
+            self.counts.created(args[0])
             context = args[0].context
             device = self._queues.device(context, context.devices[0])
             self._events.creation(args[0], hostbuf, device, elapsed)

@@ -27,6 +27,8 @@ class Command(NamedTuple):
     copy: Callable[[Arguments], Copy | None] | None = None
     mapping: Callable[[Arguments, Any], Mapped] | None = None
     is_work: bool = True
+    is_launch: bool = False
+    """Whether it is a fill or a copy within the device, unless it has a `copy`."""
 
 
 def transfer(
@@ -104,6 +106,11 @@ def _command(parameters: str, **details: Any) -> Command:
     return Command(tuple(parameters.split()), **details)
 
 
+def _launch(parameters: str, **details: Any) -> Command:
+    return _command(parameters, is_launch=True, **details)
+
+
+WAIT = "wait_for_events"
 LAUNCH = "enqueue_nd_range_kernel"
 UNMAP = "MemoryMap.release"
 SVM_UNMAP = "_enqueue_svm_unmap"
@@ -114,6 +121,7 @@ _WAITS = " wait_for is_blocking"
 
 # Present in every build, so a missing one means a PyOpenCL that we do not understand.
 ESSENTIAL = {
+    WAIT: _command("arg", is_work=False),
     LAUNCH: _command("queue kernel global_work_size local_work_size global_work_offset wait_for"),
     "_enqueue_read_buffer": _linear("to_host", "src_offset"),
     "_enqueue_write_buffer": _linear("to_device", "dst_offset"),
@@ -131,24 +139,22 @@ ESSENTIAL = {
 
 # Present if PyOpenCL was built against recent enough headers.
 OPTIONAL = {
-    "_enqueue_svm_memcpy": _command(
-        "queue is_blocking dst src wait_for byte_count", copy=_svm_copy
-    ),
+    "_enqueue_svm_memcpy": _launch("queue is_blocking dst src wait_for byte_count", copy=_svm_copy),
     "_enqueue_svm_map": _command("queue is_blocking flags svm wait_for size", mapping=_map_svm),
     SVM_UNMAP: _command("queue svm wait_for"),
-    "_enqueue_svm_memfill": _command("queue dst pattern byte_count wait_for"),
+    "_enqueue_svm_memfill": _launch("queue dst pattern byte_count wait_for"),
     "_enqueue_svm_migrate_mem": _command("queue svms flags wait_for"),
-    "_enqueue_copy_buffer": _command("queue src dst byte_count src_offset dst_offset wait_for"),
-    "_enqueue_copy_buffer_rect": _command(
+    "_enqueue_copy_buffer": _launch("queue src dst byte_count src_offset dst_offset wait_for"),
+    "_enqueue_copy_buffer_rect": _launch(
         "queue src dst src_origin dst_origin region src_pitches dst_pitches wait_for"
     ),
-    "_enqueue_copy_image": _command("queue src dest src_origin dest_origin region wait_for"),
-    "_enqueue_copy_buffer_to_image": _command("queue src dest offset origin region wait_for"),
-    "_enqueue_copy_image_to_buffer": _command("queue src dest origin region offset wait_for"),
-    "_enqueue_fill_buffer": _command("queue mem pattern offset size wait_for"),
-    "enqueue_fill_image": _command("queue mem color origin region wait_for"),
+    "_enqueue_copy_image": _launch("queue src dest src_origin dest_origin region wait_for"),
+    "_enqueue_copy_buffer_to_image": _launch("queue src dest offset origin region wait_for"),
+    "_enqueue_copy_image_to_buffer": _launch("queue src dest origin region offset wait_for"),
+    "_enqueue_fill_buffer": _launch("queue mem pattern offset size wait_for"),
+    "enqueue_fill_image": _launch("queue mem color origin region wait_for"),
     "enqueue_migrate_mem_objects": _command("queue mem_objects flags wait_for"),
-    "enqueue_copy_buffer_p2p_amd": _command("platform queue src dst byte_count wait_for"),
+    "enqueue_copy_buffer_p2p_amd": _launch("platform queue src dst byte_count wait_for"),
     # These do no work, but they can put a queue behind a UserEvent.
     "_enqueue_marker_with_wait_list": _command("queue wait_for", is_work=False),
     "_enqueue_barrier_with_wait_list": _command("queue wait_for", is_work=False),

@@ -32,10 +32,14 @@ class Events:
             return self._recorder.kernel(device, given["kernel"].function_name, elapsed)
         if name != UNMAP and not COMMANDS[name].is_work:
             return None
-        copy = self._copy_of(name, given, result, device)
-        if copy is None:
-            return self._recorder.work(device, elapsed)
-        return self._recorder.copy(device, copy, elapsed)
+        copy, command = self._copy_of(name, given, result, device), COMMANDS.get(name)
+        may_block = command is not None and "is_blocking" in command.parameters
+        blocks = may_block and bool(given.get("is_blocking", True))
+        if copy is not None:
+            return self._recorder.copy(device, copy._replace(blocks=blocks), elapsed)
+        self._recorder.count("waits", blocks)
+        self._recorder.count("launches", command is not None and command.is_launch)
+        return self._recorder.work(device, elapsed)
 
     def creation(self, memory: Any, hostbuf: object, device: Device, elapsed: int) -> None:
         if memory.flags & cl.mem_flags.COPY_HOST_PTR:

@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, Protocol, cast
 
 import pyopencl as cl
@@ -13,6 +14,7 @@ import pyopencl as cl
 from pytest_halprof.backend_api import HookError
 from pytest_halprof.backend_api.patching import Place, attribute
 from pytest_halprof.backends.opencl.commands import COMMANDS, ESSENTIAL, LAUNCH
+from pytest_halprof.backends.opencl.counts import METHODS, Counts
 from pytest_halprof.backends.opencl.patching import FastConstructor, places_holding
 
 __tracebackhide__ = True
@@ -30,6 +32,8 @@ _METHODS = {
 
 class Observer(Protocol):
     """Also has a method for each key of `_METHODS`, which takes the real one and its arguments."""
+
+    counts: Counts
 
     def relauncher(self, otherwise: Real) -> Real: ...
 
@@ -69,11 +73,13 @@ def _launch_hook(observer: Observer, real: Real) -> _FunctionHook:
 
 
 def _method_hook(role: str, real: Real) -> Real:
+    handler_of = attrgetter(role)
+
     def hook(*args: Any, **kwargs: Any) -> Any:
         observer = _observer
         if observer is None:
             return real(*args, **kwargs)
-        return getattr(observer, role)(real, args, kwargs)
+        return handler_of(observer)(real, args, kwargs)
 
     return hook
 
@@ -84,7 +90,8 @@ class Hooks:
     def __init__(self, observer: Observer) -> None:
         _check_signatures()
         self._observer = observer
-        self._constructors = [FastConstructor(cls) for cls in (cl.Buffer, cl.UserEvent)]
+        classes = (getattr(cl._cl, name, None) for name in ("Buffer", "UserEvent", "SVMAllocation"))
+        self._constructors = [FastConstructor(cls) for cls in classes if cls]
         self._functions = {
             name: _FunctionHook(name, getattr(cl._cl, name))
             for name in COMMANDS
@@ -104,26 +111,37 @@ class Hooks:
             if not callable(real):
                 raise HookError(f"it has no {class_name}.{name}")
             self._methods[role] = place, real, _method_hook(role, real)
+        self._counting = [
+            (
+                place := attribute(cls, name),
+                place.get(),
+                _method_hook(f"counts.{role}", vars(cls)[name]),
+            )
+            for role, methods in METHODS.items()
+            for cls, name in map(_find_method, methods)
+            if cls is not None
+        ]
 
-    def apply(self, everything: bool = True) -> None:
+    def apply(self, everything: bool = True, counts: bool = True) -> None:
         """Sets all hooks, or only the one for a new UserEvent, which costs other calls nothing."""
         global _observer
         _observer = self._observer
         for constructor in self._constructors:
             constructor.switch_off()
-        self._switch(set(_METHODS) if everything else {"create_user_event"}, everything)
+        self._switch(set(_METHODS) if everything else {"create_user_event"}, everything, counts)
 
     def revert(self) -> None:
         global _observer
         _observer = None
-        self._switch(set(), False)
+        self._switch(set(), False, False)
         for constructor in self._constructors:
             constructor.restore()
 
-    def _switch(self, roles: set[str], functions: bool) -> None:
+    def _switch(self, roles: set[str], functions: bool, counts: bool) -> None:
         patches = [(place, hook.real, hook, functions) for place, hook in self._function_places]
         for place, real, hook, is_on in (
             *patches,
+            *((*patch, counts) for patch in self._counting),
             *((*patch, role in roles) for role, patch in self._methods.items()),
         ):
             # A place that the user has changed in the meantime is left alone.
@@ -161,6 +179,15 @@ class Hooks:
             if count > min(counts):
                 for place in places_holding(hook):
                     place.set(hook.real)
+
+
+def _find_method(dotted: str) -> tuple[type | None, str]:
+    """No class, in a build that has no SVM."""
+    class_name, _, name = dotted.partition(".")
+    cls = getattr(cl._cl, class_name, None) or getattr(cl, class_name, None)
+    if cls is not None and name not in vars(cls):
+        raise HookError(f"it has no {dotted}")
+    return cls, name
 
 
 def _is_native(function: object) -> bool:

@@ -2,14 +2,16 @@
 
 import gc
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from pytest_halprof.backend_api import Device, PendingEvent
 from pytest_halprof.backend_api.extended import Clock
+from pytest_halprof.backends.opencl.counts import COUNTED
 
 _COMPLETE = cl.command_execution_status.COMPLETE
 _RUNNING = cl.command_execution_status.RUNNING
@@ -20,6 +22,7 @@ class Queue(NamedTuple):
     # Our own reference: the user's object warns when it is used after its `with` block.
     handle: cl.CommandQueue
     device: Device
+    finish: Callable[[], None]
 
 
 class Queues:
@@ -30,6 +33,8 @@ class Queues:
     """
 
     def __init__(self) -> None:
+        """Create it before the hooks are set, so that our own waits pass none."""
+        self._finish, self._wait = cl.CommandQueue.finish, cl.Event.wait
         self._queues: dict[int, Queue] = {}
         self._devices: dict[int, Device] = {}
         self.homes: dict[Device, tuple[cl.Context, cl.Device]] = {}
@@ -64,7 +69,7 @@ class Queues:
     def synchronize(self) -> None:
         if not self.held():
             for queue in list(self._queues.values()):
-                queue.handle.finish()
+                queue.finish()
 
     def defer(self, event: cl.Event, pending: PendingEvent) -> None:
         # A copy of the event, since the user's may keep a host array alive.
@@ -79,7 +84,7 @@ class Queues:
         deferred, self._deferred = self._deferred, []
         for event, pending in deferred:
             with suppress(cl.Error):  # An aborted command is for the user's own wait to report.
-                event.wait()
+                self._wait(event)
                 now = clock()
                 pending.settle(now - start)
                 start = now
@@ -94,11 +99,11 @@ class Queues:
 
     def device(self, context: cl.Context, device: cl.Device) -> Device:
         if device.int_ptr not in self._devices:
-            versions = (
-                f"pyopencl {cl.VERSION_TEXT}",
-                f"{device.platform.name.strip()} {device.driver_version.strip()}",
+            driver, is_cpu = device.platform.name.strip(), bool(device.type & cl.device_type.CPU)
+            versions = f"pyopencl {cl.VERSION_TEXT}", f"{driver} {device.driver_version.strip()}"
+            self._devices[device.int_ptr] = Device(
+                "opencl", device.name.strip(), versions, counts=COUNTED, kind=driver * is_cpu
             )
-            self._devices[device.int_ptr] = Device("opencl", device.name.strip(), versions)
             self.homes[self._devices[device.int_ptr]] = context, device
         return self._devices[device.int_ptr]
 
@@ -119,7 +124,9 @@ class Queues:
             self.needs_watching = True
         elif not self.held():
             self._finish_earlier_work(handle)
-        queue = Queue(handle, self.device(handle.context, handle.device))
+        queue = Queue(
+            handle, self.device(handle.context, handle.device), partial(self._finish, handle)
+        )
         self._queues[handle.int_ptr] = queue
         return queue
 
@@ -136,4 +143,4 @@ class Queues:
                 break
             time.sleep(0)
         if not self.held():
-            queue.finish()
+            self._finish(queue)

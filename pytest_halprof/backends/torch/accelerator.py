@@ -9,6 +9,7 @@ import torch
 
 from pytest_halprof.backend_api import Device
 from pytest_halprof.backend_api.extended import ExtendedRecorder
+from pytest_halprof.backends.torch.counts import COUNTED
 
 __tracebackhide__ = True
 
@@ -97,4 +98,6 @@ def describe(device: Any) -> Device:
     name = module.get_device_name(device.index) if hasattr(module, "get_device_name") else None
     toolkits = {"CUDA": torch.version.cuda, "HIP": torch.version.hip}
     versions = (f"torch's {toolkit} {number}" for toolkit, number in toolkits.items() if number)
-    return Device("torch", name or device.type, (f"torch {torch.__version__}", *versions))
+    return Device(
+        "torch", name or device.type, (f"torch {torch.__version__}", *versions), counts=COUNTED
+    )

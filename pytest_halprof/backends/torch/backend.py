@@ -13,6 +13,7 @@ from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorde
 from pytest_halprof.backends.torch import workers
 from pytest_halprof.backends.torch.accelerator import Accelerator
 from pytest_halprof.backends.torch.calibration import TorchCalibration
+from pytest_halprof.backends.torch.counts import Counts
 from pytest_halprof.backends.torch.mode import (
     MODE,
     has_any_mode,
@@ -47,7 +48,8 @@ class TorchBackend(ExtendedBackend):
         self._recorder = recorder
         self._accelerator = Accelerator(recorder)
         self._kind = self._accelerator.kind
-        self._stages = Stages(recorder, self._use_devices_of)
+        self._counts = Counts(recorder)
+        self._stages = Stages(recorder, self._use_devices_of, self._counts.note_compiles)
         self._tracking = ExitStack()
         self._thread: int | None = None
         """The measuring thread, during a tracked call."""
@@ -56,6 +58,7 @@ class TorchBackend(ExtendedBackend):
         hide_from_compiler(self._recorder.tracker_codes)
         MODE.when_idle = workers.leave_after_this_op
         self._stages.watch()
+        self._counts.watch()
         self._recorder.watch("torch._tensor_str", "_str_intern", self._printing)
         self._recorder.watch(*_NEW_ACCELERATOR, self._new_accelerator)
         for module, name in _TRACERS:  # What they record may outlive the measurement.
@@ -66,9 +69,13 @@ class TorchBackend(ExtendedBackend):
 
     def detach(self) -> None:
         self.set_tracking(False)
+        self._counts.close()
 
     def set_synced(self, synced: bool) -> None:
         """The dispatch mode is on only in tracked calls, which are all synced."""
+
+    def set_counting(self, is_counting: bool) -> None:
+        self._counts.note_compiles()
 
     def set_tracking(self, is_tracking: bool) -> None:
         self._tracking.close()
@@ -125,8 +132,23 @@ class TorchBackend(ExtendedBackend):
             in_parts = op.is_composite and all(map(is_dense, tensors))
             if not in_parts and (devices := self._devices(tensors, kwargs.get("device"))):
                 run = partial(self._run_custom, real) if op.is_custom else real
-                return self._on_device(op, run, args, kwargs, devices)
+                result = self._on_device(op, run, args, kwargs, devices)
+                if (
+                    self._recorder.is_counting
+                    and op.may_write
+                    and not self._stages.is_in_compiled_code
+                ):
+                    self._note_op(op, tensors, result)
+                return result
         return MODE.in_parts(real, args, kwargs) if in_parts else real(*args, **kwargs)
+
+    def _note_op(self, op: Op, inputs: list[Any], result: Any) -> None:
+        is_kernel = op.launches and not self._accelerator.is_capturing()
+        with torch._C.DisableTorchFunction():
+            if op.is_transfer:  # Only a copy within the device is a kernel.
+                ends = (*inputs, result)
+                is_kernel &= all(isinstance(end, torch.Tensor) and not end.is_cpu for end in ends)
+            self._counts.note_op(inputs, result, is_kernel)
 
     def _run_custom(self, real: Any, /, *args: Any, **kwargs: Any) -> Any:
         """It may wait for another thread that runs ops."""
@@ -146,7 +168,7 @@ class TorchBackend(ExtendedBackend):
             return result
         if accelerator.joins_graph():
             return real(*args, **kwargs)
-        if recorder.is_capturing():
+        if recorder.is_capturing() or not recorder.is_timing:
             result, elapsed = real(*args, **kwargs), None
         else:
             wait = partial(accelerator.wait, devices)
@@ -201,7 +223,8 @@ class TorchBackend(ExtendedBackend):
         yield
         if not accelerator.joins_graph():
             start = recorder.clock()
-            accelerator.synchronize()
+            if recorder.is_timing:
+                accelerator.synchronize()
             recorder.kernel(
                 device, "<graph>", None if recorder.is_capturing() else recorder.clock() - start
             )

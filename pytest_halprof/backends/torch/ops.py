@@ -24,6 +24,8 @@ class Op(NamedTuple):
     """Made of other ops. Autograd takes it apart before we see it, except in inference mode."""
     is_custom: bool = False
     """It may run any code."""
+    may_write: bool = True
+    """It is no view, so it may allocate."""
 
 
 @cache
@@ -41,6 +43,7 @@ def describe_op(op: Any, device_kind: str) -> Op:
         *rule_for(op),
         has_kernel(op, "CompositeImplicitAutograd") and not any(has_kernel(op, k) for k in keys),
         namespace not in ("aten", "prim"),
+        not op.is_view and namespace != "prim",
     )
 
 

@@ -32,8 +32,12 @@ _COMPILED = (
 
 class Stages:
     def __init__(
-        self, recorder: ExtendedRecorder, use_devices_of: Callable[[list[Any]], None]
+        self,
+        recorder: ExtendedRecorder,
+        use_devices_of: Callable[[list[Any]], None],
+        after_compiled_call: Callable[[], None],
     ) -> None:
+        self._after_compiled_call = after_compiled_call
         self._recorder, self._use_devices_of = recorder, use_devices_of
         self._thread = get_ident()
         self.begin_round()
@@ -95,6 +99,7 @@ class Stages:
             yield
             if is_compiled:
                 self._note_devices(variables)
+                self._after_compiled_call()
 
     @contextmanager
     def _func(self, identity: str, is_compiled: bool) -> Iterator[None]:

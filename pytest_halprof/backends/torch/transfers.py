@@ -37,7 +37,16 @@ def _transfer(source: Any, destination: Any, non_blocking: bool) -> Iterator[Cop
     size = destination.numel() * sent.element_size() if is_dense(sent) else _stored_bytes(sent)
     if size:
         regions = tensor_range(source), tensor_range(destination)
-        yield Copy("to_device" if source.is_cpu else "to_host", size, *regions, source.is_cpu)
+        is_pageable = not (is_dense(host) and host.is_pinned())
+        yield Copy(
+            "to_device" if source.is_cpu else "to_host",
+            size,
+            *regions,
+            may_be_staged=source.is_cpu,
+            # A copy to pageable memory blocks in any case.
+            blocks=not non_blocking or (is_pageable and destination.is_cpu),
+            is_pageable=is_pageable,
+        )
 
 
 def _stored_bytes(tensor: Any) -> int:
@@ -67,7 +76,12 @@ def _copy_each(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iter
 
 def _read_back(tensor: Any, size: int) -> Iterator[Copy]:
     if not tensor.is_cpu and tensor.numel():
-        yield Copy("to_host", size, tensor_range(tensor), None)
+        yield Copy("to_host", size, tensor_range(tensor), None, blocks=True)
+
+
+def _upload(tensor: Any, size: int) -> Copy:
+    is_pageable = not tensor.is_pinned()
+    return Copy("to_device", size, tensor_range(tensor), None, blocks=True, is_pageable=is_pageable)
 
 
 def _item(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iterator[Copy]:
@@ -105,7 +119,7 @@ def _index(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iterator
             yield from _read_back(index, _COUNT_BYTES)
         elif index.is_cpu and not args[0].is_cpu:
             size = int(index.count_nonzero()) * _INDEX_BYTES if is_mask else index.nbytes
-            upload = Copy("to_device", size, tensor_range(index), None, may_be_staged=True)
+            upload = _upload(index, size)._replace(may_be_staged=True)
             yield from [upload] * (index.dim() if is_mask else 1) * bool(size)
 
 
@@ -117,7 +131,7 @@ def _index_put(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iter
     if is_number and is_one_mask and not any(args[3:4]):
         return  # This becomes masked_fill.
     if values.is_cpu and not target.is_cpu:
-        yield Copy("to_device", values.nbytes, tensor_range(values), None)
+        yield _upload(values, values.nbytes)
     yield from _index(args, kwargs, result)
 
 

@@ -9,7 +9,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from pytest_halprof.checks.timing.rounds import Rounds, known_shares
-from pytest_halprof.checks.timing.slot_rounds import SlotRounds, stored_rounds
+from pytest_halprof.checks.timing.slot_rounds import SlotRounds, is_surely_stored, stored_rounds
 from pytest_halprof.checks.timing.statistics import Judgement, Rule, judge_times
 from pytest_halprof.model.baseline import MachineTimes, StoredTime
 from pytest_halprof.model.measured import Measured, MeasuredSlot, callers_of
@@ -28,7 +28,8 @@ class TimeJudge:
     def judge(self, slot: Slot) -> Slot:
         stored = self.stored.get(slot.key)
         if stored is None or not self._is_comparable(slot, stored):
-            return replace(slot, time_verdict="new" if slot.samples_s else None)
+            is_new = slot.samples_s and (stored or not self.stored or is_surely_stored(slot))
+            return replace(slot, time_verdict="new" if is_new else None)
         verdict, doubt, ratio, reference_ratio = self._judgement(slot, stored)
         if verdict == "regressed" and self._has_taken_over_work(slot, stored):
             return replace(slot, time_verdict="new")

@@ -4,17 +4,33 @@ from collections import Counter
 from math import sqrt
 from statistics import median
 
+from msgspec.structs import replace
+
 from pytest_halprof.checks.timing.rounds import PARTS, Part, Rounds, Shares, known_shares, thin
 from pytest_halprof.checks.timing.speeds import is_partly_crowded
 from pytest_halprof.model.baseline import StoredCalibration, StoredLevels, StoredTime
 from pytest_halprof.model.measured import Measured, MeasuredSlot, SlotKey, callers_above, outermost
-from pytest_halprof.model.names import DIRECTIONS
+from pytest_halprof.model.names import DIRECTIONS, TOTAL
 
 # What a few cold caches cost the host.
 _LEAST_FLOOR_S = 20e-6
 # With no calibration, or from samples: waking a thread on a shared machine varies about this much.
 _FIXED_FLOOR_S, _FIXED_FLOOR_PER_SYNC_S = 100e-6, 25e-6
 _ROOM_IF_CROWDED = 3
+
+
+def is_worth_storing(slot: MeasuredSlot) -> bool:
+    """Not if it could triple and stay under the floor. Its caller's time still covers it."""
+    return (
+        slot.name == TOTAL
+        or (slot.time_s or 0) >= _LEAST_FLOOR_S / 2
+        or bool(slot.sampling_error_s)
+    )
+
+
+def is_surely_stored(slot: MeasuredSlot) -> bool:
+    """With a margin, so that a time near the limit does not come and go with each update."""
+    return is_worth_storing(replace(slot, time_s=(slot.time_s or 0) / 2))
 
 
 class SlotRounds:

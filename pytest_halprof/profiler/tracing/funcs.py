@@ -23,6 +23,9 @@ class Func:
     uses_device: bool = False
     watcher: Watcher | None = None
     """Set for a library's function that has no slot of its own."""
+    sees_opaque: bool = False
+    """Whether its watcher also runs inside an opaque func."""
+    is_region: bool = False
 
 
 JOB = Func("<job>", None, keeps_slot=True)
@@ -77,9 +80,9 @@ class Funcs:
         module = str(frame.f_globals.get("__name__", ""))
         return self._user_code.includes(frame.f_code.co_filename, module)
 
-    def watch(self, module: str, qualname: str, watcher: Watcher) -> None:
+    def watch(self, module: str, qualname: str, watcher: Watcher, sees_opaque: bool) -> None:
         self._watched[module, qualname] = Func(
-            func_id(module, qualname), None, True, watcher=watcher
+            func_id(module, qualname), None, True, watcher=watcher, sees_opaque=sees_opaque
         )
 
     def demote(self, func: Func) -> None:

@@ -18,7 +18,7 @@ from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.thread_stacks import other_stacks
 
 if TYPE_CHECKING:
-    from pytest_halprof.profiler.recorder import Recorder
+    from pytest_halprof.profiler.round_recorder import RoundRecorder
 
 __tracebackhide__ = True
 
@@ -38,7 +38,7 @@ _UNREACHED = (
 class ProfileTracker:
     """For Python 3.11. It sees every call, but without its C helper no thread that already runs."""
 
-    def __init__(self, funcs: Funcs, recorder: "Recorder") -> None:
+    def __init__(self, funcs: Funcs, recorder: "RoundRecorder") -> None:
         self._funcs, self._recorder = funcs, recorder
         self._stop: Callable[[], None] | None = None
 
@@ -177,7 +177,7 @@ if sys.version_info >= (3, 12):
     class MonitoringTracker:
         """Sees every thread. Code that is not a func switches itself off the first time it runs."""
 
-        def __init__(self, funcs: Funcs, recorder: "Recorder") -> None:
+        def __init__(self, funcs: Funcs, recorder: "RoundRecorder") -> None:
             self._funcs, self._recorder = funcs, recorder
             self._tool: int | None = None
             self._instrumented: dict[int, CodeType] = {}

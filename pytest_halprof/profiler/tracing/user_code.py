@@ -28,18 +28,31 @@ class UserCode:
 
     def __init__(self, root: Path, packages: Iterable[str] = ()) -> None:
         self._root = Path(os.path.realpath(root))
-        self._never = _NEVER | {spec.library for spec in installed().packages}
+        self._device_libraries = {spec.library for spec in installed().packages}
+        homes = (spec.adapter.rpartition(".")[0] or spec.adapter for spec in installed().packages)
+        self._backends = tuple(f"{home}." for home in homes)
+        self._never = _NEVER | self._device_libraries
         self._prefixes = tuple(f"{name}." for name in (*packages, *_project_packages(self._root)))
 
     def includes(self, filename: str, module: str) -> bool:
         if module == "__main__" and _INTERACTIVE.search(filename):
             return True
+        if not self.is_package(filename, module):
+            return False
+        return f"{module}.".startswith(self._prefixes) or _is_project_file(filename, self._root)
+
+    def is_package(self, filename: str, module: str) -> bool:
+        """Whether it is the user's code or an installed package's, and not what all runs share."""
         # "<string>" and the like: generated code, such as a dataclass's methods.
         if filename.startswith("<") or module.partition(".")[0] in self._never:
             return False
-        if _is_standard_library(filename):
-            return False
-        return f"{module}.".startswith(self._prefixes) or _is_project_file(filename, self._root)
+        return not _is_standard_library(filename)
+
+    def is_device_library(self, module: str) -> bool:
+        return module.partition(".")[0] in self._device_libraries
+
+    def is_backend(self, module: str) -> bool:
+        return f"{module}.".startswith(self._backends)
 
     def display_path(self, filename: str) -> str:
         if _INTERACTIVE.search(filename):

@@ -18,7 +18,7 @@ class Watching:
         self._funcs, self._lock = funcs, lock
 
     def enter(self, state: ThreadState, func: Func, watcher: Watcher) -> None:
-        is_hidden = state.depth or state.opaque
+        is_hidden = state.depth or (state.opaque and not func.sees_opaque)
         with self._lock:
             state.watching.append(stack := ExitStack())
             if not is_hidden:

@@ -8,7 +8,7 @@ from functools import cache
 
 from cupy_backends.cuda.api import driver, runtime
 
-from . import streams
+from . import log, streams
 from .compiler import INCLUDE, build
 
 _INVALID_VALUE, _LAUNCH_FAILED = 1, 719
@@ -102,6 +102,7 @@ class Driver:
         return streams.this_thread.device
 
     def moduleLoadData(self, image):
+        log.add("compiles")
         self._modules.append(json.loads(image))
         return len(self._modules) - 1
 
@@ -121,6 +122,7 @@ class Driver:
         if not 0 < bx * by * bz <= 1024:
             raise DriverError(f"CUDA_ERROR_INVALID_VALUE ({_INVALID_VALUE})")
         task = self._kernels[function].bind((gx, gy, gz, bx, by, bz), parameters)
+        log.add("launches")
         streams.find(stream).submit(task)
 
     launchCooperativeKernel = launchKernel

@@ -9,7 +9,7 @@ from cupy_backends.cuda.api import runtime as real
 
 from pytest_halprof.backends.cupy.calls import Memcpy3DParms
 
-from . import DEVICE_NAME, streams
+from . import DEVICE_NAME, log, streams
 from .streams import this_thread
 
 DEVICES = 2
@@ -69,6 +69,7 @@ class Runtime:
         return 1
 
     def deviceSynchronize(self):
+        log.add("waits")
         for stream in streams.on_device(this_thread.device):
             stream.synchronize()
 
@@ -85,6 +86,7 @@ class Runtime:
         return PAGEABLE, -2
 
     def malloc(self, size):
+        log.add("allocations")
         return self._allocate(size, DEVICE)
 
     def mallocManaged(self, size):
@@ -122,7 +124,13 @@ class Runtime:
             raise real.CUDARuntimeError(_INVALID_VALUE)
         source, destination = self._locate(src)[0], self._locate(dst)[0]
         if (source >= DEVICE) != (destination >= DEVICE):
-            transfers.append(("to_host" if source >= DEVICE else "to_device", width * height))
+            direction = "to_host" if source >= DEVICE else "to_device"
+            transfers.append((direction, width * height))
+            log.add(f"copies_{direction}")
+            log.add(f"bytes_{direction}", width * height)
+            log.add("pageable_copies", PAGEABLE in (source, destination))
+        else:
+            log.add("launches")
         rows = [src + row * spitch for row in range(height)]
         if source == PAGEABLE:  # It is staged before the call returns.
             rows = [ctypes.string_at(row, width) for row in rows]
@@ -133,8 +141,8 @@ class Runtime:
             time.sleep(width * height / BYTES_PER_SECOND)
 
         streams.find(stream).submit(copy)
-        if destination == PAGEABLE:
-            self.streamSynchronize(stream)
+        if destination == PAGEABLE:  # CuPy follows this with a wait of its own, which is logged.
+            streams.find(stream).synchronize()
 
     def memcpy2DToArrayAsync(self, dst, x, y, src, spitch, width, height, kind, stream):
         self.memcpy2DAsync(dst, width, src, spitch, width, height, kind, stream)
@@ -153,6 +161,7 @@ class Runtime:
         self.memcpyAsync(dst, src, size, real.memcpyDeviceToDevice, stream)
 
     def memsetAsync(self, address, value, size, stream):
+        log.add("launches")
         streams.find(stream).submit(lambda: ctypes.memset(address, value, size))
 
     def __getattr__(self, name):
@@ -178,6 +187,7 @@ class Runtime:
         streams.destroy(stream)
 
     def streamSynchronize(self, stream):
+        log.add("waits")
         streams.find(stream).synchronize()
 
     def streamQuery(self, stream):
@@ -232,6 +242,7 @@ class Runtime:
         return _NOT_READY if marker and not marker.is_set() else 0
 
     def eventSynchronize(self, event):
+        log.add("waits")
         if marker := self._objects[event]:
             marker.wait()
 

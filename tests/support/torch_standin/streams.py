@@ -2,12 +2,15 @@
 
 import ctypes
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import torch
 
 WAIT, IS_CAPTURING, FOLLOW, BEGIN, END, REPLAY = range(6)
 ALL, REFUSED = -1, -1
+
+LOG = Counter()
+"""How many waits and launches there have been."""
 
 _done_at = defaultdict(float)
 _captures = {}
@@ -20,6 +23,7 @@ def current():
 
 def launch(seconds, compute):
     """Returns what `compute` does. A graph runs it again."""
+    LOG["launches"] += 1
     if (stream := current()) in _captures:
         _captures[stream].append((seconds, compute))
     else:
@@ -32,6 +36,7 @@ def is_capturing():
 
 
 def wait(stream):
+    LOG["waits"] += 1
     end = max(_done_at.values(), default=0) if stream == ALL else _done_at[stream]
     if (left := end - time.perf_counter()) > 0:
         time.sleep(left)

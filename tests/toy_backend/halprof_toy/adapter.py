@@ -4,7 +4,7 @@ import toygpu
 
 from pytest_halprof.backend_api import Backend, Copy, Device, MemoryRange, SelfTest, buffer_range
 
-DEVICE = Device("toy", "Toy GPU", ("toygpu 1.0",))
+DEVICE = Device("toy", "Toy GPU", ("toygpu 1.0",), counts=("launches",))
 REAL = {name: getattr(toygpu, name) for name in ("launch", "to_device", "to_host")}
 
 

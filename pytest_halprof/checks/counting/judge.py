@@ -1,0 +1,132 @@
+"""Gives each count its verdict, in all and in each region."""
+
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+from pytest_halprof.checks.counting.blame import Blame
+from pytest_halprof.checks.counting.stored import stored_figures
+from pytest_halprof.model.baseline import Entry
+from pytest_halprof.model.call_paths import compared_calls, figures_of
+from pytest_halprof.model.counts import COUNTS, OF_COPIES, Count
+from pytest_halprof.model.figures import Figure, Varying, highest, summed
+from pytest_halprof.model.measured import Measured, has_uncounted_copies
+from pytest_halprof.model.results import CountChange, Move, Profile, Verdict
+
+
+def verdict_of(now: int, stored: int, threshold: float = 0) -> Verdict:
+    if now - stored > stored * threshold:
+        return "regressed"
+    return "improved" if stored - now > now * threshold else "unchanged"
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=get_args(Verdict).index, default="new")
+
+
+def depends_on_caches(measured: Measured, name: str) -> bool:
+    """Whether a count can be higher only because no earlier test has filled a cache or a pool."""
+    is_cold = not measured.first_calls and COUNTS[name].check in ("compiles", "memory")
+    return measured.is_whole_test or is_cold or name == "first_compiles"
+
+
+def needs_rerun(profile: Profile) -> bool:
+    risen = (
+        change
+        for change in profile.count_changes
+        if change.verdict in ("regressed", "inconclusive")
+    )
+    return any(depends_on_caches(profile, change.count) for change in risen)
+
+
+class CountJudge:
+    def __init__(self, measured: Measured, entry: Entry | None) -> None:
+        self._measured, self._calls = measured, entry.calls if entry else None
+        self._stored = stored_figures(entry, measured.device_kind)
+        if has_uncounted_copies(measured) or not measured.backends:
+            self._stored = stored_figures(None, "")
+        # Without a baseline nothing is compared, and the paths need not be named.
+        self._now = figures_of(measured, self._calls) if self._stored.counts else None
+        self._blame = Blame(measured, self._stored, self._calls)
+        self.baseline = {name: highest(figure) for name, figure in self._stored.counts.items()}
+        self.changes = tuple(self._changes())
+        observed = (name for name in COUNTS if measured.counts.get(name) is not None)
+        self.verdicts: dict[str, Verdict] = {
+            name: "unchanged" if name in self.baseline else "new" for name in observed
+        }
+        self.verdicts |= {c.count: c.verdict for c in self.changes if c.region is None}
+
+    def moves(self) -> Iterator[Move]:
+        changed = {change.count for change in self.changes}
+        for name, figure in self._now.counts.items() if self._now else ():
+            is_equal = name not in changed and figure == self._stored.counts.get(name)
+            if self._now and is_equal and COUNTS[name].unit == "number":
+                yield from self._blame.moves(name, self._now)
+
+    def _changes(self) -> Iterator[CountChange]:
+        now, stored = self._now, self._stored
+        if now is None:
+            return
+        for name, count in COUNTS.items():
+            before, figure = stored.counts.get(name), now.counts.get(name)
+            if before is not None and figure is not None:
+                yield from self._change(count, None, figure, before)
+            elif before is not None and self._measured.counted_calls and name not in OF_COPIES:
+                yield CountChange(name, None, "gone", None, before, 1)
+            for region, counts in now.regions.items():
+                if name in counts and name in stored.regions.get(region, ()):
+                    yield from self._change(
+                        count, region, counts[name], stored.regions[region][name]
+                    )
+
+    def _change(
+        self, count: Count, region: str | None, figure: Figure, before: Figure
+    ) -> Iterator[CountChange]:
+        name, measured = count.name, self._measured
+        calls = compared_calls(measured, name, self._calls)
+        verdict = self._verdict(count, figure, before, calls)
+        has_risen = verdict == "regressed" and highest(figure) > highest(before)
+        if has_risen and measured.rerun and depends_on_caches(measured, name):
+            lasting = self._without_cache_fills(count, region, highest(figure))
+            if verdict_of(lasting, highest(before), count.threshold) != "regressed":
+                return
+        if (name, verdict) == ("allocations", "regressed") and measured.counts.get("kept_bytes"):
+            # Memory that grows needs new blocks, unless earlier tests left some in the pool.
+            verdict = "inconclusive"
+        if verdict != "unchanged":
+            causes = self._blame.causes(name, region) if verdict == "regressed" else ()
+            yield CountChange(name, region, verdict, figure, before, calls, causes)
+
+    def _verdict(self, count: Count, figure: Figure, before: Figure, calls: int) -> Verdict:
+        pairs = [(highest(figure), highest(before))]
+        counted = self._measured.counted_calls
+        if self._calls and counted and (counted >= self._calls or not isinstance(before, Varying)):
+            pairs.append((summed(figure, calls), summed(before, calls)))
+        verdict = worst(verdict_of(*pair, count.threshold) for pair in pairs)
+        match count.name, verdict:
+            case "graphs", "improved" if self._has_stopped_calling_graphs(figure, before):
+                return "regressed"
+            case "first_compiles", "improved":
+                return "unchanged"  # An earlier test may have compiled the rest.
+        return verdict
+
+    def _has_stopped_calling_graphs(self, figure: Figure, before: Figure) -> bool:
+        """Compiled code has fallen back to eager: from the start, or after too many recompiles."""
+        last = self._measured.count_series.get("graphs", (1,))[-1]
+        return not highest(figure) or not (last or isinstance(before, Varying))
+
+    def _without_cache_fills(self, count: Count, region: str | None, figure: int) -> int:
+        """Less the excess that a second run did not repeat.
+
+        Path by path, since a cache fill that the baseline holds too must not offset a regression.
+        """
+        name, now, again = count.name, self._now, self._measured.rerun
+        if now is None or again is None or name not in again.counts:
+            return figure
+        if region is not None:
+            return min(figure, highest(again.regions.get(region, {}).get(name, 0)))
+        if name in ("peak_bytes", "kept_bytes"):  # Their parts do not add up.
+            return min(figure, highest(again.counts[name]))
+        for path, counts in now.paths.items():
+            others = (highest(f.paths.get(path, {}).get(name, 0)) for f in (again, self._stored))
+            figure -= max(highest(counts.get(name, 0)) - max(others), 0)
+        return figure

@@ -1,0 +1,1 @@
+"""Counts what each call path causes, call by call."""
