@@ -27,10 +27,11 @@ class Project:
         for words in (("init",), ("add", "."), (*identity, "commit", "--no-gpg-sign", "-m", "All")):
             subprocess.run(["git", *words], cwd=self.root, check=True, capture_output=True)
 
-    def ours(self, flag="--halprof"):
+    def ours(self, flag="--halprof", *flags):
         """Each pipeline's entry in the results file, and the seconds that its test took."""
         selection = f"ours and ({self._names})"
-        output = self._run("pytest", flag, f"--halprof-json={self._report}", "-k", selection)
+        flags = flag, *flags, f"--halprof-json={self._report}"
+        output = self._run("pytest", *flags, "-k", selection)
         return self._tests(), _durations(output)
 
     def against(self, name, tolerance):

@@ -7,6 +7,7 @@ import platform
 # With more threads, PoCL flips between using one core and several.
 os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", "1")
 
+import counts
 import gate
 import halide_spread
 import overhead
@@ -15,6 +16,8 @@ import startup
 from table import as_markdown
 
 PARTS = {
+    "counts": counts.costs,
+    "count-alarms": counts.false_alarms,
     "idle": gate.idle,
     "load": gate.load,
     "short": gate.short,
