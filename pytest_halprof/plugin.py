@@ -78,7 +78,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "halprof(rounds, warmup_rounds, measure_for, tolerance, host_only): how to measure",
+        "halprof(rounds, warmup_rounds, measure_for, tolerance, host_only, counted): the calls",
     )
     config.addinivalue_line("markers", "halprof_budget(...): the same as halprof.budget(...)")
     if _is_profiling(config):

@@ -150,9 +150,9 @@ def test_a_count_that_is_not_in_the_table_is_an_error(toy, monkeypatch):
     from halprof_toy import adapter
 
     def launch(self, name, seconds):
-        self.recorder.count(adapter.DEVICE, "copies_to_host")
+        self.recorder.count("copies_to_host")
 
     monkeypatch.setattr(adapter.ToyBackend, "launch", launch)
     with Profiler() as profiler:
         toy.launch("blur", 0)
-    assert "toy reports 'copies_to_host'" in profiler.profile.errors[0]
+    assert "reports the count 'copies_to_host'" in profiler.profile.errors[0]

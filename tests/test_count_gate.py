@@ -28,10 +28,10 @@ def gate(scripted):
     def write(step, before=""):
         scripted.write(STEP.format(step=step, before=before))
 
-    def run(old, new, *flags):
-        write(old)
+    def run(old, new, *flags, before=""):
+        write(old, before)
         passes(scripted.update(ONLY))
-        write(new)
+        write(new, before)
         return scripted.check(ONLY, *flags)
 
     run.write = write
@@ -200,6 +200,10 @@ def test_it(halprof):
 """
 LIBRARY = """
 def push(queue, image): return cl_array.to_device(queue, image)
+def logged(function):
+    def wrapper(array): return function(array)
+    return wrapper
+@logged
 def pull(array): return array.get()
 """
 
@@ -311,7 +315,36 @@ def test_b(halprof):
 def test_first_compiles_fail_only_if_they_are_still_higher_when_run_again(scripted):
     scripted.write(FIRST_CALLS.format("list"))
     passes(scripted.update(ONLY), 2)
-    passes(scripted.check(ONLY, "-k", "test_b"))
+    assert "taken for a cold cache" in passes(scripted.check(ONLY, "-k", "test_b"))
     assert "No baseline was changed" in passes(scripted.update(ONLY, "-k", "test_b"))
     scripted.write(FIRST_CALLS.format("build"))
     assert "More compiles in the first calls" in failure(scripted.check(ONLY, "-k", "test_b"))
+
+
+def test_a_pool_that_an_earlier_test_has_grown_is_no_reason_to_fail(scripted):
+    scripted.write("""
+        import itertools, pyopencl.tools as tools
+        pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
+        @pytest.mark.parametrize("name", ["first", "second"])
+        def test_it(halprof, name):
+            lengths = itertools.count(256, 256)
+            halprof(lambda: (device.fast(), pool(next(lengths))))
+    """)
+    passes(scripted.update(ONLY), 2)
+    passes(scripted.check(ONLY, "-k", "second"))
+
+
+def test_where_threads_allocate_only_a_leak_fails(gate, scripted):
+    step = "import threading; (t := threading.Thread(target=lambda: {})).start(); t.join()"
+    output = passes(gate(step.format("device.buffer(64)"), step.format("device.buffer(128)")))
+    assert "Other threads allocate device memory" in output
+    assert "inconclusive: was 64 B" in output
+    gate.write(step.format("KEPT.append(device.buffer(64))"))
+    assert "This is a leak" in failure(scripted.check(ONLY))
+
+
+def test_a_renamed_region_is_not_dropped_in_silence(gate):
+    step = "with REGION('{}'): device.fast()"
+    before = "global REGION; REGION = halprof.region"
+    output = passes(gate(step.format("hot"), step.format("hotter"), before=before))
+    assert "new or gone wait for an update: hot, hotter." in output

@@ -90,10 +90,48 @@ def test_a_test_whose_only_work_was_a_cache_fill_has_not_fallen_back(project, su
 
 def test_a_test_that_fails_or_cannot_be_repeated_keeps_its_own_outcome(project, suite):
     suite(b="queue.finish(); assert not table.cache_info().hits, 'mine'")
-    assert "More waits" in failure(project.run(ALL, "-k", "test_b"))
+    message = failure(project.run(ALL, "-k", "test_b"))
+    assert (
+        "More waits" in message,
+        'was cold, raised AssertionError("mine' in message.replace("'", '"'),
+    ) == (True, True)
     assert "AssertionError: mine" in failure(project.run(ALL))
     suite(case="queue.finish(); self.fail('mine')")
     assert "mine" in failure(project.run(ALL))
+
+
+def test_a_teardown_may_read_the_calls_report_and_subtests_are_reported_once(project, suite):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_makereport(item, call):
+            report = yield
+            vars(item).setdefault("reports", {})[call.when] = report
+            return report
+        @pytest.fixture(autouse=True)
+        def outcome(request):
+            yield
+            assert request.node.reports["call"].passed
+    """
+    project.write(conftest, "conftest.py", header="")
+    suite(case="with self.subTest(): self.assertTrue(self.data.all())")
+    output = passes(project.run(ALL, "-k", "Case"))
+    assert ("cold cache" in output, "2 subtests" in output) == (True, False)
+
+
+def test_a_marker_leaves_a_test_out_and_so_does_hypothesis(project):
+    project.write("""
+        from hypothesis import given, settings, strategies
+        @pytest.mark.halprof(counted=False)
+        def test_marked(): device.fast()
+        counted = pytest.param("in", marks=pytest.mark.halprof(counted=True))
+        @pytest.mark.parametrize("case", ["out", counted])
+        @settings(max_examples=1)
+        @given(strategies.none())
+        def test_drawn(case, value): device.fast()
+    """)
+    passes(project.update(ALL), 3)
+    assert [entry["test"] for entry in project.entries()] == ["test_drawn[in]"]
 
 
 @pytest.mark.with_all_plugins

@@ -17,6 +17,7 @@ from pytest_halprof.model.measured import (
     Measured,
     MeasuredSlot,
     SlotKey,
+    Warnings,
     has_no_wall_time,
     has_uncounted_copies,
 )
@@ -26,8 +27,8 @@ from pytest_halprof.model.results import Slot
 
 def compare(
     measured: Measured, entries: Sequence[Entry], tolerance: float, with_times: bool
-) -> dict[str, Any]:
-    """Returns the fields of a `Profile` that depend on the baseline."""
+) -> tuple[dict[str, Any], Warnings]:
+    """Returns the fields of a `Profile` that depend on the baseline, and what to warn of."""
     entry = entry_for(measured, entries)
     with_times = with_times and not has_no_wall_time(measured)
     machine = entry.times_on(measured.machine) if entry and with_times else None
@@ -47,7 +48,7 @@ def compare(
         return times.judge(slot) if with_times else slot
 
     slots = (*map(judged, measured.slots), *_gone(measured, copies.stored, times.stored))
-    return {
+    fields = {
         "baseline_counts": counts.baseline,
         "count_verdicts": counts.verdicts,
         "count_changes": counts.changes,
@@ -60,6 +61,7 @@ def compare(
         "machine_ratio": times.machine_ratio(),
         "vanished": vanished_backends(measured, entries),
     }
+    return fields, dict(counts.warnings())
 
 
 def _gone(

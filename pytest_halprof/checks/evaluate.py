@@ -45,7 +45,8 @@ def evaluate(
     given = None if subject.tolerance_is_marked else policy.tolerance
     tolerance = next(t for t in (given, subject.tolerance, DEFAULT_TOLERANCE) if t is not None)
     own = [entry for entry in entries if entry.label == subject.label]
-    fields = asdict(measured) | compare(measured, own, tolerance, not policy.counts_only)
+    compared, of_counts = compare(measured, own, tolerance, not policy.counts_only)
+    fields = asdict(measured) | compared
     fields["errors"] += subject.errors
     profile = Profile(
         **fields,
@@ -59,7 +60,7 @@ def evaluate(
         budgets=subject.checked_budgets + check_budgets(measured, subject.budgets),
     )
     failures = policy.failures(profile)
-    warnings = dict(warnings_about(profile, own, policy, subject.is_benchmarked))
+    warnings = dict(warnings_about(profile, own, policy, subject.is_benchmarked)) | dict(of_counts)
     return replace(
         profile,
         failures=failures,

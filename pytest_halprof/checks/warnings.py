@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import quantiles
 
 from pytest_halprof.checks.accept import is_recorded_afresh
+from pytest_halprof.checks.counting.judge import depends_on_threads
 from pytest_halprof.checks.matching import entry_for
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.model.baseline import Entry
@@ -14,7 +15,15 @@ from pytest_halprof.model.measured import warnings_of
 from pytest_halprof.model.results import Profile, Slot
 from pytest_halprof.units import format_time
 
-DECIDED = ("accepted-fallback", "no-device", "noisy-baseline", "stale-baseline")
+DECIDED = (
+    "accepted-fallback",
+    "no-device",
+    "noisy-baseline",
+    "stale-baseline",
+    "cache-fill",
+    "region-changed",
+    "threaded-memory",
+)
 """The codes that another baseline or policy can change."""
 _SEED = "If the input is random, seed it inside the test, or this will pass and fail by chance."
 _MOST_ODD_CALLS = 2
@@ -32,9 +41,8 @@ def warnings_about(
         yield f"It runs without {name}, which an update has accepted.", "accepted-fallback"
     if policy.misses_a_device(profile):
         yield NO_DEVICE, "no-device"
-    if irregular := [
-        name for name, series in profile.count_series.items() if _is_irregular(series)
-    ]:
+    counts = (name for name in profile.count_series if not depends_on_threads(profile, name))
+    if irregular := [name for name in counts if _is_irregular(profile.count_series[name])]:
         series = profile.count_series[irregular[0]]
         span = f"{COUNTS[irregular[0]].words} from {min(series):,} to {max(series):,}"
         yield f"Counts vary from call to call, with no pattern: {span}. {_SEED}", "varying-count"

@@ -146,6 +146,7 @@ class Measured(Struct, frozen=True, kw_only=True):
     counted_calls: Natural | None = None
     first_calls: Natural | None = None
     is_whole_test: bool = False
+    allocates_on_threads: bool = False
     counts: dict[str, Natural | None] = {}
     count_series: dict[str, tuple[Natural, ...]] = {}
     regions: dict[str, dict[str, tuple[Natural, ...]]] = {}

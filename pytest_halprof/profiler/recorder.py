@@ -162,6 +162,7 @@ class Recorder(RoundRecorder):
             return _nothing
         with self.lock:
             state, memory = self._states[get_ident()], self.ledger.memory
+            self.ledger.allocates_on_threads |= state is not self._main
             release = memory.allocate(self._path(state, func_id), size)
             self._stacks.note_memory(state, memory.in_use())
         return release

@@ -167,7 +167,7 @@ class RoundRecorder:
         if not self.is_tracking:
             return
         state = self._states[get_ident()]
-        if state is not self._main:
+        if state is not self._main and not func.sees_opaque:
             state.entered += 1
             if state.entered == 1 and not state.depth:
                 for backend in self._backends.extended:
@@ -187,7 +187,7 @@ class RoundRecorder:
             before = self._synchronize_at_boundary(state)
             self._stacks.leave(state, func, before)
             state.overhead += self.clock() - before
-        if state.entered:
+        if state.entered and not func.sees_opaque:
             state.entered -= 1
             if not (state.entered or state.depth or state.was_busy):
                 for backend in self._backends.extended:
@@ -288,7 +288,7 @@ class RoundRecorder:
         is_certain: bool = True,
         counts: tuple[str, ...] | None = None,
     ) -> None:
-        if not (self._keeping or (self.ledger.is_open and not self.ledger.is_first_call)):
+        if not self._keeping:
             return
         if func_ids is None:
             funcs = [self._stacks.innermost(self._states[get_ident()]).func]

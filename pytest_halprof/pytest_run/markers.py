@@ -26,6 +26,7 @@ _PARSERS: dict[str, Callable[..., float]] = {
     "measure_for": parse_time,
     "tolerance": parse_tolerance,
     "host_only": _parse_switch,
+    "counted": _parse_switch,
 }
 
 
@@ -34,6 +35,7 @@ class Options:
     plan: Plan = Plan()  # noqa: RUF009 (it is frozen)
     tolerance: float | None = None
     host_only: bool = False
+    counted: bool | None = None
 
     def with_keywords(self, keywords: Mapping[str, object]) -> "Options":
         for key in keywords:
@@ -42,9 +44,10 @@ class Options:
         values = {key: _PARSERS[key](v, key) for key, v in keywords.items() if v is not None}
         tolerance = values.pop("tolerance", self.tolerance)
         host_only = bool(values.pop("host_only", self.host_only))
+        counted = bool(values.pop("counted")) if "counted" in values else self.counted
         # Both say how long to measure, so the closer of the two wins.
         plan = replace(self.plan, rounds=None) if "measure_for" in values else self.plan
-        return Options(replace(plan, **values), tolerance, host_only)  # type: ignore[arg-type]
+        return Options(replace(plan, **values), tolerance, host_only, counted)  # type: ignore[arg-type]
 
 
 def marked_options(item: pytest.Item) -> Options:

@@ -29,6 +29,10 @@ EXPECTS_ANY_FAILURE = "halprof_expects_any_failure"
 
 _BASELINE_FAILURE = pytest.StashKey[BaseException]()
 _LONGEST_NAME = 120
+_RERUN_FAILED = (
+    "A second run, to rule out a cache that was cold, raised {}. If this passes after other tests, "
+    "fill that cache in a fixture."
+)
 
 
 class Outcome(msgspec.Struct):
@@ -68,10 +72,12 @@ class Verdicts:
         profiler = item.stash[PROFILER]
         with self._body(item, profiler, sys._getframe(1)):
             yield
-        if self._needs_rerun(profiler) and not has_hidden_failure(item):
-            self._rerun(item, profiler)
+        is_due = self._needs_rerun(profiler) and not has_hidden_failure(item)
+        error = self._rerun(item, profiler) if is_due else None
         mistakes = list(self._mistakes(item, profiler))
         causes = [explain(profile) for profile in profiler.profiles if profile.failures]
+        if causes and error is not None:
+            causes.append(printable(_RERUN_FAILED.format(storable(repr(error)))))
         if causes or mistakes:
             failure = pytest.fail.Exception("\n".join(causes + mistakes), pytrace=False)
             if not mistakes and all(profile.test_passed for profile in profiler.profiles):
@@ -121,16 +127,17 @@ class Verdicts:
             for profile in profiler.profiles
         )
 
-    def _rerun(self, item: pytest.Item, profiler: ItemProfiler) -> None:
+    def _rerun(self, item: pytest.Item, profiler: ItemProfiler) -> BaseException | None:
         again = item.stash[PROFILER] = ItemProfiler(profiler.subject, self._context, is_rerun=True)
         try:
-            run_again(item, partial(self._body, item, again, sys._getframe()))
+            error = run_again(item, partial(self._body, item, again, sys._getframe()))
         finally:
             item.stash[PROFILER] = profiler
         profiler.judge_again(again)
         is_new = all(p.is_whole_test and p.baseline == "none" for p in profiler.profiles)
         if is_new and again.profiles and not again.profiles[0].backends:
             profiler.forget()  # It only filled a cache, which another test did for the baseline.
+        return error
 
     def _may_measure(self, item: pytest.Item) -> bool:
         return not self._fixtures.isdisjoint(getattr(item, "fixturenames", ()))
@@ -146,7 +153,7 @@ class Verdicts:
             if not any(region_funcs(profile.slots, name) for profile in profiler.profiles):
                 yield printable(
                     f"No measured call has the region {name!r}. Open it inside the call, or give "
-                    "the name of a func."
+                    "the name of a func of yours."
                 )
         # A marker on a class or module may well be meant for only some of its tests.
         if not profiler.has_fixture and any(m.name == "halprof_budget" for m in item.own_markers):

@@ -33,6 +33,11 @@ class WholeTests:
     def counting(
         self, item: pytest.Item, profiler: ItemProfiler, base: FrameType | None
     ) -> Iterator[None]:
+        options = marked_options(item)
+        is_random = getattr(getattr(item, "obj", None), "is_hypothesis_test", False) is True
+        if options.counted is False or (is_random and not options.counted):
+            yield
+            return
         budgets, entries = marked_budgets(item), self._entries(profiler.subject.id)
         has_passed = False
         try:
@@ -46,7 +51,7 @@ class WholeTests:
             measured = self._counter.stop(has_passed, even_without_device=is_due)
         if measured is not None:
             profiler.start(budgets)
-            profiler.judge_body(measured, marked_options(item))
+            profiler.judge_body(measured, options)
             self._note_unexpected(profiler.profiles[0], entries)
 
     def _entries(self, test_id: str) -> Sequence[Entry]:

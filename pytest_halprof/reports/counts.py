@@ -37,7 +37,8 @@ def count_failures(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
         elif change.verdict == "improved" and "stale" in failures:
             yield f"The baseline is stale. Less of {subject}: {against(change)}"
         elif change.verdict == "inconclusive" and "inconclusive" in failures:
-            yield f"Memory grows with each call, so {subject} cannot be judged: {against(change)}"
+            why = "Threads allocate" if profile.allocates_on_threads else "Memory grows"
+            yield f"{why}, so {subject} cannot be judged: {against(change)}"
 
 
 def copy_paths(profile: Profile, direction: str) -> Iterator[str]:

@@ -63,7 +63,7 @@ def cause_lines(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     if counts.has_count_failure(profile, failures):
         yield from _versions(profile.counted_with, library_versions(profile))
         if profile.is_whole_test and profile.rerun:
-            yield "  It was run a second time, to rule out a cache that was cold."
+            yield "  It is still so in a second run."
     yield from _times(profile, failures)
     if "stale" in failures:
         yield from _improvements(profile)

@@ -9,6 +9,7 @@ from torch.profiler import record_function
 
 from profiling import budget, count, measure
 from projects import failure, passes
+from pytest_halprof.model.call_paths import figures_of
 from torch_device import DEVICE, ON_GPU
 
 TRANSFORMER = """\
@@ -168,3 +169,28 @@ def test_a_large_models_counts_can_be_reviewed(scripted):
     changes = difflib.SequenceMatcher(None, before, scripted.baseline.read_text().splitlines())
     blocks = (block for block in changes.get_opcodes() if block[0] != "equal")
     assert sum(max(i2 - i1, j2 - j1) for _, i1, i2, j1, j2 in blocks) <= 5
+
+
+def test_a_wait_inside_a_module_has_its_funcs_and_modules_in_order():
+    def helper():
+        torch.accelerator.synchronize()
+
+    class Inner(torch.nn.Module):
+        def forward(self, x):
+            helper()
+            return x + 1
+
+    model = torch.nn.Sequential(Inner())
+    paths = figures_of(count(model, on_device(4))).paths
+    assert [path for path, counts in paths.items() if "waits" in counts] == [
+        "Sequential.* > helper > synchronize"
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_tracing_works_in_a_counted_call_and_later_ops_are_seen():
+    def trace(x):
+        assert torch.jit.trace(lambda y: y * 2, torch.ones(3))(torch.ones(3)).sum() == 6
+        return x + 1
+
+    assert count(trace, on_device(4), rounds=1, warmup=0).counts["launches"] == 1

@@ -72,9 +72,9 @@ class CuPyBackend(ExtendedBackend):
     def set_synced(self, synced: bool) -> None:
         self._hooks.set_observer(self if synced else None)
 
-    def set_counting(self, is_counting: bool) -> None:
+    def set_tracking(self, is_tracking: bool) -> None:
         self._thread.idle_stream = None
-        if not is_counting:
+        if not is_tracking and self._recorder.is_counting:
             self._memory.check_allocator()
 
     def synchronize(self) -> None:

@@ -27,11 +27,7 @@ from pytest_halprof.backends.torch.tensors import is_dense, tensors_in
 __tracebackhide__ = True
 
 _NEW_ACCELERATOR = "torch.utils.backend_registration", "rename_privateuse1_backend"
-_TRACERS = (
-    ("torch.jit._trace", "trace"),
-    ("torch.jit._trace", "trace_module"),
-    ("torch.fx.experimental.proxy_tensor", "_MakefxTracer.trace"),
-)
+_FX_TRACER = "torch.fx.experimental.proxy_tensor", "_MakefxTracer.trace"
 _IN_ANOTHER_MODE = (
     "Another thread was inside a PyTorch dispatch mode as the call began, so its ops and copies "
     "are not counted."
@@ -61,8 +57,10 @@ class TorchBackend(ExtendedBackend):
         self._counts.watch()
         self._recorder.watch("torch._tensor_str", "_str_intern", self._printing)
         self._recorder.watch(*_NEW_ACCELERATOR, self._new_accelerator)
-        for module, name in _TRACERS:  # What they record may outlive the measurement.
-            self._recorder.watch(module, name, lambda _: uploading_by_op(False))
+        # What a tracer records may outlive the measurement.
+        self._recorder.watch(*_FX_TRACER, lambda _: uploading_by_op(False))
+        for name in ("trace", "trace_module"):
+            self._recorder.watch("torch.jit._trace", name, self._jit_tracing)
         for module, cls in _GRAPHS.items():
             self._recorder.watch(module, f"{cls}.capture_begin", self._capture)
             self._recorder.watch(module, f"{cls}.replay", self._replay)
@@ -204,6 +202,13 @@ class TorchBackend(ExtendedBackend):
         with torch._C.DisableTorchFunction():
             for device in self._devices(tensors):
                 self._accelerator.use(device)
+
+    @contextmanager
+    def _jit_tracing(self, variables: Variables) -> Iterator[None]:
+        """It fails under any dispatch mode."""
+        self._recorder.blind_spot("torch cannot see the ops that torch.jit.trace runs")
+        with uploading_by_op(False), MODE.suspended():
+            yield
 
     def _printing(self, variables: Variables) -> AbstractContextManager[None]:
         """PyTorch switches off every mode for this, and then reads one element after another."""

@@ -81,14 +81,21 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         finally:
             leave()
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        was_active = self.is_active()
+        self._remove()
+        try:
+            yield
+        finally:
+            if was_active:
+                self._push()
+
     def enter(self) -> Callable[[], None]:
         """Returns what undoes it. Call that on the same thread."""
         uploaded_by_op = _C._only_lift_cpu_tensors()
         _C._set_only_lift_cpu_tensors(True)
-        # Under the user's modes: leaving one of those pops whatever is on top.
-        above = [_C._pop_torch_dispatch_stack(None) for _ in range(_C._len_torch_dispatch_stack())]
-        for mode in (self, *reversed(above)):
-            _C._push_on_torch_dispatch_stack(mode)
+        self._push()
 
         def leave() -> None:
             self._remove()
@@ -99,6 +106,12 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
     def is_active(self) -> bool:
         modes = map(_C._get_dispatch_stack_at, range(_C._len_torch_dispatch_stack()))
         return self in modes
+
+    def _push(self) -> None:
+        """Under the user's modes: leaving one of those pops whatever is on top."""
+        above = [_C._pop_torch_dispatch_stack(None) for _ in range(_C._len_torch_dispatch_stack())]
+        for mode in (self, *reversed(above)):
+            _C._push_on_torch_dispatch_stack(mode)
 
     def _remove(self) -> None:
         """The call may have left a mode of its own on top."""

@@ -12,6 +12,11 @@ from pytest_halprof.model.figures import Figure, Varying, highest, summed
 from pytest_halprof.model.measured import Measured, has_uncounted_copies
 from pytest_halprof.model.results import CountChange, Move, Profile, Verdict
 
+_THREADED = (
+    "Other threads allocate device memory, so the peak and the allocations depend on how they "
+    "interleave, and a rise is inconclusive. Set a budget on them."
+)
+
 
 def verdict_of(now: int, stored: int, threshold: float = 0) -> Verdict:
     if now - stored > stored * threshold:
@@ -26,7 +31,13 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 def depends_on_caches(measured: Measured, name: str) -> bool:
     """Whether a count can be higher only because no earlier test has filled a cache or a pool."""
     is_cold = not measured.first_calls and COUNTS[name].check in ("compiles", "memory")
-    return measured.is_whole_test or is_cold or name == "first_compiles"
+    calls_differ = any(len(set(measured.count_series.get(n, ()))) > 1 for n in (name, "peak_bytes"))
+    is_growing_pool = name == "allocations" and calls_differ
+    return measured.is_whole_test or is_cold or is_growing_pool or name == "first_compiles"
+
+
+def depends_on_threads(measured: Measured, name: str) -> bool:
+    return measured.allocates_on_threads and COUNTS[name].check == "memory"
 
 
 def needs_rerun(profile: Profile) -> bool:
@@ -48,12 +59,30 @@ class CountJudge:
         self._now = figures_of(measured, self._calls) if self._stored.counts else None
         self._blame = Blame(measured, self._stored, self._calls)
         self.baseline = {name: highest(figure) for name, figure in self._stored.counts.items()}
+        self.excused: list[str] = []
+        """The counts whose rise a second run did not repeat."""
         self.changes = tuple(self._changes())
         observed = (name for name in COUNTS if measured.counts.get(name) is not None)
         self.verdicts: dict[str, Verdict] = {
             name: "unchanged" if name in self.baseline else "new" for name in observed
         }
         self.verdicts |= {c.count: c.verdict for c in self.changes if c.region is None}
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        """What the verdicts leave ungated."""
+        measured = self._measured
+        if self.excused:
+            words = ", ".join(COUNTS[name].words for name in dict.fromkeys(self.excused))
+            yield (
+                f"A rise that a second run did not repeat is taken for a cold cache: {words}.",
+                "cache-fill",
+            )
+        if measured.allocates_on_threads and any(c.verdict == "inconclusive" for c in self.changes):
+            yield _THREADED, "threaded-memory"
+        changed = sorted(measured.regions.keys() ^ self._stored.regions.keys())
+        if changed and self._calls and self._now:
+            names = ", ".join(changed)
+            yield f"Regions that are new or gone wait for an update: {names}.", "region-changed"
 
     def moves(self) -> Iterator[Move]:
         changed = {change.count for change in self.changes}
@@ -84,14 +113,13 @@ class CountJudge:
         name, measured = count.name, self._measured
         calls = compared_calls(measured, name, self._calls)
         verdict = self._verdict(count, figure, before, calls)
-        has_risen = verdict == "regressed" and highest(figure) > highest(before)
-        if has_risen and measured.rerun and depends_on_caches(measured, name):
-            lasting = self._without_cache_fills(count, region, highest(figure))
-            if verdict_of(lasting, highest(before), count.threshold) != "regressed":
-                return
-        if (name, verdict) == ("allocations", "regressed") and measured.counts.get("kept_bytes"):
-            # Memory that grows needs new blocks, unless earlier tests left some in the pool.
+        if verdict == "regressed" and self._is_excused(count, region, figure, before, calls):
+            self.excused.append(name)
+            return
+        if verdict == "regressed" and self._is_doubtful(name, before):
             verdict = "inconclusive"
+        elif verdict == "improved" and depends_on_threads(measured, name) and name != "kept_bytes":
+            return
         if verdict != "unchanged":
             causes = self._blame.causes(name, region) if verdict == "regressed" else ()
             yield CountChange(name, region, verdict, figure, before, calls, causes)
@@ -108,6 +136,26 @@ class CountJudge:
             case "first_compiles", "improved":
                 return "unchanged"  # An earlier test may have compiled the rest.
         return verdict
+
+    def _is_excused(
+        self, count: Count, region: str | None, figure: Figure, before: Figure, calls: int
+    ) -> bool:
+        measured, name = self._measured, count.name
+        if measured.rerun is None or not depends_on_caches(measured, name):
+            return False
+        if isinstance(figure, Varying) and region is None and name in measured.rerun.counts:
+            return self._verdict(count, measured.rerun.counts[name], before, calls) != "regressed"
+        lasting = self._without_cache_fills(count, region, highest(figure))
+        is_back = verdict_of(lasting, highest(before), count.threshold) != "regressed"
+        return is_back and highest(figure) > highest(before)
+
+    def _is_doubtful(self, name: str, before: Figure) -> bool:
+        measured = self._measured
+        if depends_on_threads(measured, name):
+            # A worker may drop its last job late, but only a leak shows in every call.
+            return name != "kept_bytes" or min(measured.count_series[name]) <= highest(before)
+        # Memory that grows needs new blocks, unless earlier tests left some in the pool.
+        return name == "allocations" and bool(measured.counts.get("kept_bytes"))
 
     def _has_stopped_calling_graphs(self, figure: Figure, before: Figure) -> bool:
         """Compiled code has fallen back to eager: from the start, or after too many recompiles."""

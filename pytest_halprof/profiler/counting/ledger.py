@@ -17,7 +17,7 @@ _MEASURED_APART = ("peak_bytes", "kept_bytes", "first_compiles")
 class Ledger:
     def __init__(self) -> None:
         self.memory = DeviceMemory()
-        self.is_open = self.is_first_call = False
+        self.is_open = self.is_first_call = self.allocates_on_threads = False
         self.first_calls = self.calls = 0
         self._now: Counter[tuple[str, Path]] = Counter()
         self._first_compiles: Counter[Path] = Counter()
@@ -59,6 +59,7 @@ class Ledger:
         """Forgets the only call, unless something was counted in it."""
         if self._by_path:
             return False
+        self.allocates_on_threads = False
         self.calls, self._series = 0, {name: [] for name in COUNTS}
         return True
 
@@ -89,6 +90,7 @@ class Ledger:
         ]
         return {
             "counted_calls": self.calls,
+            "allocates_on_threads": self.allocates_on_threads,
             "first_calls": self.first_calls,
             "counts": {name: max(series[name]) if name in series else None for name in COUNTS},
             "count_series": series,

@@ -4,6 +4,7 @@ Only what was allocated during the measurement is known, so no earlier test's ga
 """
 
 import gc
+import sys
 from collections import Counter, deque
 from collections.abc import Callable
 from threading import get_ident
@@ -32,11 +33,17 @@ class _Releases:
         self._collecting_thread = None
         if phase != "start":
             return
-        if gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]:
-            self._collecting_thread = get_ident()
+        # Python does not tell. From 3.12, the count may have fallen again since it was exceeded.
+        is_due = gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]
+        caller = sys._getframe().f_back
+        if not is_due and caller is not None and "collect" in caller.f_code.co_names:
+            self.release_collected()
         else:
-            while self._collected:
-                self.due.append(self._collected.popleft())
+            self._collecting_thread = get_ident()
+
+    def release_collected(self) -> None:
+        while self._collected:
+            self.due.append(self._collected.popleft())
 
 
 class DeviceMemory:
@@ -82,6 +89,7 @@ class DeviceMemory:
         for generation in (1, 2) if collects else ():
             if self.in_use() > self._at_mark:
                 gc.collect(generation)
+                self._releases.release_collected()
         kept = self.in_use() - self._at_mark
         by_path, self._since_mark, self._at_mark = self._since_mark, Counter(), self._in_use
         return (kept, +by_path) if kept > 0 else (0, Counter())

@@ -6,8 +6,9 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.thread_state import ThreadState
@@ -17,6 +18,9 @@ from pytest_halprof.profiler.tracing.user_code import UserCode
 # Whether one has a frame of its own depends on the version of Python.
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _PUBLIC = re.compile("[a-zA-Z]|__")
+_MOST_ANCHORS = 8
+
+_Origin = Literal["user", "package", "device", "plumbing"]
 
 
 class Place(NamedTuple):
@@ -47,8 +51,8 @@ class Paths:
         """The innermost frame that is outside the measured call."""
         self._funcs, self._user_code = funcs, user_code
         self._by_stack: dict[tuple[object, ...], Path] = {}
-        self._codes: dict[int, CodeType] = {}
-        """Kept alive, so that their ids stay theirs."""
+        self._codes: dict[int, tuple[CodeType, _Origin]] = {}
+        """The code is kept alive, so that its id stays its own."""
 
     def here(self, state: ThreadState, branch: Branch) -> Path:
         """`branch` is the innermost one that is open. This runs at every counted event."""
@@ -66,8 +70,12 @@ class Paths:
         return path
 
     def anchors(self) -> tuple[tuple[int, int], ...]:
-        """Identifies the running frames, innermost first, without keeping their variables alive."""
-        return tuple(map(_identity, self._frames()))
+        """Identifies the innermost frames, without keeping their variables alive.
+
+        Not those of our hooks, which end at once, and whose like is running at a later event.
+        """
+        frames = (frame for frame in self._frames() if self._origin(frame) != "plumbing")
+        return tuple(map(_identity, islice(frames, _MOST_ANCHORS)))
 
     def _frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = sys._getframe(2)
@@ -87,23 +95,24 @@ class Paths:
                 anchor = next((frame for frame in opened.anchors if frame in running), None)
                 stages.setdefault(anchor, []).append(Place(opened.func))
         places += stages.get(None, ())
-        entry, has_users_frame = None, any(map(self._funcs.is_users, frames))
-        for frame in frames:
-            code, module = frame.f_code, str(frame.f_globals.get("__name__", ""))
-            self._codes[id(code)] = code
-            is_users = self._funcs.is_users(frame)
-            if self._user_code.is_device_library(module):
+        origins = list(map(self._origin, frames))
+        # What runs the user's code, such as a notebook's kernel, is no part of a path.
+        has_begun = bool(places) or "user" not in origins
+        entry, wrappers = "", set()
+        for frame, origin in zip(frames, origins, strict=True):
+            code, has_begun = frame.f_code, has_begun or origin == "user"
+            if origin == "device":
                 entry = entry or code.co_name
-            elif self._user_code.is_backend(module):
-                pass
-            elif is_users or (
-                (places or not has_users_frame)
-                and self._user_code.is_package(code.co_filename, module)
-            ):
-                entry = None
-                self._add(places, frame, self._funcs.of(frame) if is_users else None)
-            places += stages.get(_identity(frame), ())
-        if entry and _PUBLIC.match(entry) and (not places or places[-1].file):
+            elif origin != "plumbing" and has_begun:
+                entry = ""
+                self._add(places, frame, self._funcs.of(frame) if origin == "user" else None)
+                if origin == "package" and "<locals>" in code.co_qualname:
+                    wrappers.update(places[-1:])
+            if stages and (opened_here := stages.get(_identity(frame))):
+                places, has_begun = places + opened_here, True
+        # A package's decorators say nothing, unless the event is their own.
+        places = [place for place in places[:-1] if place not in wrappers] + places[-1:]
+        if _PUBLIC.match(entry) and (not places or places[-1].file):
             places.append(Place(None, entry))
         return places
 
@@ -114,6 +123,20 @@ class Paths:
             places.append(Place(func, name, code.co_filename, frame.f_lineno))
         elif places and places[-1].file == code.co_filename:
             places[-1] = places[-1]._replace(line=frame.f_lineno)
+
+    def _origin(self, frame: FrameType) -> _Origin:
+        code, user_code = frame.f_code, self._user_code
+        if (known := self._codes.get(id(code))) is None:
+            module = str(frame.f_globals.get("__name__", ""))
+            origins: tuple[tuple[bool, _Origin], ...] = (
+                (user_code.is_device_library(module), "device"),
+                (user_code.is_backend(module), "plumbing"),
+                (user_code.includes(code.co_filename, module), "user"),
+                (user_code.is_package(code.co_filename, module), "package"),
+                (True, "plumbing"),
+            )
+            known = self._codes[id(code)] = code, next(name for fits, name in origins if fits)
+        return known[1]
 
 
 def _identity(frame: FrameType) -> tuple[int, int]:

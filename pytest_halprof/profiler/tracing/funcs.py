@@ -24,7 +24,7 @@ class Func:
     watcher: Watcher | None = None
     """Set for a library's function that has no slot of its own."""
     sees_opaque: bool = False
-    """Whether its watcher also runs inside an opaque func."""
+    """Whether its watcher also runs inside an opaque func. It never starts a thread's job."""
     is_region: bool = False
 
 
