@@ -24,7 +24,7 @@ from pytest_halprof.runner.plan import Plan
 from pytest_halprof.runner.workload import Workload
 
 HERE = Path(__file__).parent
-PAIRS, RUNS = 7, 100
+PAIRS, RUNS = 9, 100
 ALLOWANCE_S = 0.05
 VERDICTS = """
 import json, time

@@ -161,3 +161,20 @@ def test_budgets_the_fixture_and_a_profiler_work_beside_it(project):
     result = project.run(ALL, "--halprof-counts-only")
     assert "within='stage', max_waits 0: exceeded, at 1" in failure(result)
     assert "3 tests profiled" in result.stdout.str()
+
+
+def test_a_fixtures_patch_of_a_hooked_function_neither_hides_nor_doubles_later_counts(project):
+    project.write("""
+        @pytest.fixture
+        def spy(monkeypatch):
+            real = cl.CommandQueue.finish
+            monkeypatch.setattr(cl.CommandQueue, "finish", lambda queue: real(queue))
+        def wait(): device.fast(), queue.finish()
+        def test_a(spy): pass
+        def test_b(): wait()
+        def test_c(): pass
+        def test_d(spy): wait()
+        def test_e(): wait()
+    """)
+    passes(project.update(ALL), 5)
+    assert [entry["counts"]["waits"] for entry in project.entries()] == [1, 1, 1]

@@ -44,17 +44,18 @@ class BodyCounter:
         recorder, is_reusable = core.recorder, False
         try:
             core.stop_round(waits=False)
-            core.stop_counting()
             may_have_failed = core.backends.failures or recorder.remarks.errors
+            is_wanted &= bool(recorder.devices or may_have_failed or even_without_device)
+            core.stop_counting(keeps=is_wanted)
             measured = None
-            if is_wanted and (recorder.devices or may_have_failed or even_without_device):
+            if is_wanted:
                 recorder.ledger.note_kept()
                 measured = core.measured(wall_total(()), {}, is_whole_test=True)
                 if not (measured.backends or measured.errors or even_without_device):
                     measured = None
             elif not (recorder.root.children or recorder.remarks or recorder.devices):
                 core.backends.set_synced(False)
-                is_reusable = recorder.ledger.drop_empty_call()
+                is_reusable = True
             return measured
         finally:
             if not is_reusable:

@@ -134,11 +134,11 @@ class ProfilerCore:
             self.recorder.paths.base = base
             self.recorder.ledger.open(is_first_call)
 
-    def stop_counting(self) -> None:
+    def stop_counting(self, keeps: bool = True) -> None:
         with self.recorder.lock.mutex:
             for backend in self.backends.extended:
                 backend.set_counting(False)
-            self.recorder.ledger.close()
+            self.recorder.ledger.close(keeps)
             self.recorder.paths.base = None
 
     def start_round(self, kind: Round) -> None:

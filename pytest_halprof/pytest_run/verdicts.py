@@ -65,6 +65,8 @@ class Verdicts:
         line = None if item.location[1] is None else max(item.location[1] + 1, 1)
         subject = Subject(test_id, line=line, accept_command=partial(self._accept_command, item))
         item.stash[PROFILER] = ItemProfiler(subject, self._context)
+        if self._whole_tests is not None:
+            self._whole_tests.avoid_patches(item)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)

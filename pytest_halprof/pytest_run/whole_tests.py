@@ -18,6 +18,8 @@ from pytest_halprof.pytest_run.rerun import has_hidden_failure
 
 __tracebackhide__ = True
 
+_PATCHERS = {"monkeypatch", "mocker"}
+
 
 class WholeTests:
     def __init__(self, context: RunContext) -> None:
@@ -28,6 +30,11 @@ class WholeTests:
 
     def close(self) -> None:
         self._counter.close()
+
+    def avoid_patches(self, item: pytest.Item) -> None:
+        """Idle hooks must not outlive a fixture's patch of the same function, nor it them."""
+        if not _PATCHERS.isdisjoint(getattr(item, "fixturenames", ())):
+            self.close()
 
     @contextmanager
     def counting(
@@ -49,6 +56,7 @@ class WholeTests:
             is_marked = any(marker.name == "halprof_budget" for marker in item.own_markers)
             is_due = profiler.is_rerun or is_marked or self._has_work_due(entries)
             measured = self._counter.stop(has_passed, even_without_device=is_due)
+            self.avoid_patches(item)
         if measured is not None:
             profiler.start(budgets)
             profiler.judge_body(measured, options)

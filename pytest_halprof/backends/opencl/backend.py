@@ -29,7 +29,7 @@ class OpenCLBackend(ExtendedBackend):
         self._queues = Queues()
         self._launches: list[Launch] = []
         self._hooks: Hooks | None = None
-        self._synced = False
+        self._synced = self._has_all_hooks = False
 
     def attach(self) -> None:
         try:
@@ -60,8 +60,10 @@ class OpenCLBackend(ExtendedBackend):
     def set_synced(self, synced: bool) -> None:
         self._synced = synced
         self._launches.clear()
-        if self._hooks is not None:
-            self._hooks.apply(everything=synced or not self._queues.predictable, counts=synced)
+        needs_all = synced or not self._queues.predictable
+        if self._hooks is not None and not (needs_all and self._has_all_hooks):
+            self._hooks.apply(everything=needs_all)
+            self._has_all_hooks = needs_all
 
     def synchronize(self) -> None:
         self._queues.synchronize()

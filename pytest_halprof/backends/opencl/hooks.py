@@ -122,26 +122,26 @@ class Hooks:
             if cls is not None
         ]
 
-    def apply(self, everything: bool = True, counts: bool = True) -> None:
+    def apply(self, everything: bool = True) -> None:
         """Sets all hooks, or only the one for a new UserEvent, which costs other calls nothing."""
         global _observer
         _observer = self._observer
         for constructor in self._constructors:
             constructor.switch_off()
-        self._switch(set(_METHODS) if everything else {"create_user_event"}, everything, counts)
+        self._switch(set(_METHODS) if everything else {"create_user_event"}, everything)
 
     def revert(self) -> None:
         global _observer
         _observer = None
-        self._switch(set(), False, False)
+        self._switch(set(), False)
         for constructor in self._constructors:
             constructor.restore()
 
-    def _switch(self, roles: set[str], functions: bool, counts: bool) -> None:
+    def _switch(self, roles: set[str], functions: bool) -> None:
         patches = [(place, hook.real, hook, functions) for place, hook in self._function_places]
         for place, real, hook, is_on in (
             *patches,
-            *((*patch, counts) for patch in self._counting),
+            *((*patch, functions) for patch in self._counting),
             *((*patch, role in roles) for role, patch in self._methods.items()),
         ):
             # A place that the user has changed in the meantime is left alone.

@@ -32,10 +32,14 @@ class Ledger:
     def add(self, name: str, path: Path, amount: int) -> None:
         self._now[name, path] += amount
 
-    def close(self) -> None:
+    def close(self, keeps: bool) -> None:
         if not self.is_open:
             return
         self.is_open, now, self._now = False, self._now, Counter()
+        if not keeps:
+            self.allocates_on_threads = False
+            self.memory.take_kept(collects=False)
+            return
         by_count: dict[str, dict[Path, int]] = {name: {} for name in COUNTS}
         for (name, path), amount in now.items():
             by_count[name][path] = amount
@@ -54,14 +58,6 @@ class Ledger:
         kept = self.memory.take_kept(collects)
         if not self.is_first_call:
             self._keep("kept_bytes", *kept)
-
-    def drop_empty_call(self) -> bool:
-        """Forgets the only call, unless something was counted in it."""
-        if self._by_path:
-            return False
-        self.allocates_on_threads = False
-        self.calls, self._series = 0, {name: [] for name in COUNTS}
-        return True
 
     def summary(self, observed: set[str], display_path: Callable[[str], str]) -> dict[str, Any]:
         """The fields of a `Measured` that hold these counts."""
