@@ -24,6 +24,10 @@ class CommandError(HalprofError):
     """A program that was to be measured failed, or gave no profile."""
 
 
+class VirtualGpuError(HalprofError):
+    """The virtual GPU cannot start, or cannot compute something."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence with the choices that are near `word`, or else with the first few."""
     known = list(dict.fromkeys(choices))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 import pytest
@@ -59,6 +60,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(f"halprof_{name}", text, type="bool")
     for name, text in _ON_BY_DEFAULT.items():
         parser.addini(f"halprof_{name}", text, type="bool", default=True)
+    text = "run CUDA code on the CPU, and gate only its counts"
+    group.addoption("--halprof-virtual-gpu", action="store_true", help=text)
+    parser.addini("halprof_virtual_gpu", text, type="bool")
+    parser.addini("halprof_virtual_gpu_memory", "its memory (default: 16GiB)")
+    parser.addini("halprof_virtual_gpu_capability", "its compute capability (default: 8.0)")
     parser.addini("halprof_modules", "more packages whose functions are funcs", type="args")
 
 
@@ -68,6 +74,7 @@ def _flag(name: str) -> str:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    _start_virtual_gpu_if_asked(early_config, early_config.known_args_namespace)
     if _is_asked_for(early_config, early_config.known_args_namespace):
         from pytest_halprof.profiler.discovery import watch_for_libraries
 
@@ -81,6 +88,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "halprof(rounds, warmup_rounds, measure_for, tolerance, host_only, counted): the calls",
     )
     config.addinivalue_line("markers", "halprof_budget(...): the same as halprof.budget(...)")
+    _start_virtual_gpu_if_asked(config, config.option)  # A remote worker knows only now.
     if _is_profiling(config):
         from pytest_halprof.pytest_run.start import start_run
 
@@ -94,6 +102,17 @@ def pytest_terminal_summary(
         flags = [_flag(n) for n in (*_VALUES, *_SWITCHES) if config.getoption(f"halprof_{n}")]
         if flags:
             terminalreporter.line(f"halprof: {', '.join(flags)} had no effect without --halprof")
+
+
+def _start_virtual_gpu_if_asked(config: pytest.Config, options: Namespace) -> None:
+    try:
+        is_asked = options.halprof_virtual_gpu or config.getini("halprof_virtual_gpu")
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"halprof_virtual_gpu has a wrong value: {error}") from None
+    if is_asked or "pytest_halprof.virtual_gpu.preload" in sys.modules:
+        from pytest_halprof.pytest_run.virtual_gpu import start_virtual_gpu
+
+        start_virtual_gpu(config)
 
 
 def _is_profiling(config: pytest.Config) -> bool:

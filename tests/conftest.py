@@ -20,11 +20,15 @@ from pytest_halprof.cli.main import main
 from pytest_halprof.profiler import core, discovery, machine, thread_state
 from pytest_halprof.pytest_run import item_profiler
 from pytest_halprof.runner import calibration, measurement, plan, stopping
+from pytest_halprof.virtual_gpu.start import has_no_times
 
 collect_ignore = [] if sys.platform == "linux" else ["cupy_backend"]
 HAS_HALIDE = find_spec("halide") and (sys.platform, platform.machine()) == ("linux", "x86_64")
 collect_ignore += [] if HAS_HALIDE else ["halide_backend"]
 collect_ignore += [] if find_spec("torch") else ["torch_backend"]
+
+# These need a process of their own, started with --halprof-virtual-gpu: `make test-virtual-gpu`.
+collect_ignore += [] if has_no_times() else ["virtual_torch"]
 
 # pytester forgets the modules that a run imported, and extension modules cannot load twice.
 # The imports are optional because `make test-gpu` needs neither PyOpenCL nor Hypothesis.
@@ -36,10 +40,9 @@ for name in (
     "devices",
     *(module.name for module in OURS),
 ):
-    if (
-        not name.endswith(("__main__", ".prune", ".preload", ".update_from"))
-        and ".torch." not in name
-    ):
+    if not name.endswith(
+        ("__main__", ".prune", ".preload", ".update_from", "._libcuda")
+    ) and not any(part in name for part in (".torch.", ".virtual_gpu.cupy.")):
         with suppress(ModuleNotFoundError):
             importlib.import_module(name)
 

@@ -57,7 +57,8 @@ def evaluate(
         benchmark_only=subject.benchmark_only,
         tolerance=tolerance,
         tolerance_is_marked=subject.tolerance_is_marked,
-        budgets=subject.checked_budgets + check_budgets(measured, subject.budgets),
+        budgets=subject.checked_budgets
+        + check_budgets(measured, subject.budgets, policy.is_virtual),
     )
     failures = policy.failures(profile)
     warnings = dict(warnings_about(profile, own, policy, subject.is_benchmarked)) | dict(of_counts)

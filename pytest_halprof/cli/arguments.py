@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "profile a script once, with no test")
     _add_report_options(run)
     run.add_argument("--json", metavar="FILE", help="write a results file")
+    run.add_argument("--virtual-gpu", action="store_true", help="run its CUDA code on the CPU")
     run.add_argument("script", metavar="SCRIPT", nargs=argparse.PARSER, help="and its arguments")
     prune = command("prune", "remove the baselines of tests that no longer exist")
     prune.add_argument("--dry-run", action="store_true", help="only list them")

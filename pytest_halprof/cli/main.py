@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "run":
             from pytest_halprof.cli.run import run_script
 
-            return run_script(options.script, _files(options), options.verbose)
+            return run_script(options.script, _files(options), options.verbose, options.virtual_gpu)
         text, status = _report(options)
     except HalprofError as error:
         return complain(error)

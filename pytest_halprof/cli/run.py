@@ -16,14 +16,19 @@ from pytest_halprof.profiler.profiler import Profiler
 from pytest_halprof.reports.files import ReportFiles
 from pytest_halprof.reports.lines import as_text
 from pytest_halprof.reports.terminal import render_alone, terminal_width
+from pytest_halprof.text import printable
+from pytest_halprof.virtual_gpu import refusals, start
 
 
-def run_script(argv: Sequence[str], files: ReportFiles, in_full: bool) -> int:
+def run_script(argv: Sequence[str], files: ReportFiles, in_full: bool, is_virtual: bool) -> int:
     """Returns its exit status. The report goes to stderr, since stdout is the script's."""
     path, process, stream = Path(os.path.abspath(argv[0])), os.getpid(), sys.stderr
     files.check(path)
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise UsageError(f"There is no script to read at {argv[0]}. Name a Python file.")
+    if is_virtual:
+        start.install()
+        start.require_a_library()
     sys.argv[:] = argv
     sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
     with Profiler(
@@ -36,6 +41,8 @@ def run_script(argv: Sequence[str], files: ReportFiles, in_full: bool) -> int:
     if stream.closed:  # By the script.
         stream = sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
     emit(as_text(render_alone(profile, terminal_width(stream), in_full)), stream)
+    for what in refusals.take() if is_virtual else ():
+        emit(printable(f"The virtual GPU could not run {what}."), stream)
     errors = files.write(Results(RESULTS_FORMAT, (profile,)))
     return max(map(complain, errors), default=status or int(bool(profile.errors)))
 

@@ -8,8 +8,8 @@ from threading import get_ident
 from pytest_halprof.backend_api import Backend, BackendSpec, Recorder
 from pytest_halprof.backend_api.extended import ExtendedBackend
 from pytest_halprof.errors import HookError
+from pytest_halprof.import_watch import ImportWatch, imported_library
 from pytest_halprof.profiler.discovery import adapter_of, installed, require_all_loaded
-from pytest_halprof.profiler.import_watch import ImportWatch, imported_library
 
 __tracebackhide__ = True
 

@@ -10,8 +10,8 @@ from typing import NamedTuple, cast
 from pytest_halprof import backends
 from pytest_halprof.backend_api import Adapter, BackendSpec, MemoryRange
 from pytest_halprof.errors import HookError
+from pytest_halprof.import_watch import ImportWatch, imported_library
 from pytest_halprof.installation import PACKAGE
-from pytest_halprof.profiler.import_watch import ImportWatch, imported_library
 
 __tracebackhide__ = True
 

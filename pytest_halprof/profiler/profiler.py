@@ -1,5 +1,6 @@
 """The profiler for scripts and notebooks. It imports no pytest."""
 
+import os
 import sys
 from collections.abc import Iterable
 from html import escape
@@ -20,6 +21,7 @@ from pytest_halprof.profiler.summary import wall_total
 from pytest_halprof.reports.lines import as_text
 from pytest_halprof.reports.terminal import render_alone
 from pytest_halprof.units import parse_name
+from pytest_halprof.virtual_gpu.start import has_no_times
 
 __tracebackhide__ = True
 
@@ -47,6 +49,7 @@ class Profiler:
         self._modules = (modules,) if isinstance(modules, str) else tuple(modules)
         self._names = ExplicitNames()
         self._running: dict[int, ProfilerCore] = {}
+        self._process = 0
         self._profile: Profile | None = None
 
     def start(self) -> None:
@@ -59,12 +62,14 @@ class Profiler:
         )
         core.attach()
         self._running[get_ident()], self._profile = core, None
+        self._process = os.getpid()
         try:
             list(core.funcs.user_frames(sys._getframe()))  # No call will show what these use.
             core.backends.set_synced(True)
             core.synchronize()
             core.start_counting(is_first_call=False)
-            core.start_round(Round(keeps_times=True, keeps_counts=True, keeps_timeline=True))
+            is_timed = core.recorder.is_timing = not has_no_times()
+            core.start_round(Round(is_timed, keeps_counts=True, keeps_timeline=True))
         except BaseException as error:
             self.__exit__(type(error))
             raise
@@ -84,14 +89,19 @@ class Profiler:
             # After an error a wait may raise too, and would hide the first.
             core.stop_round(waits=error_type is None)
             core.stop_counting()
-            if core.recorder.synced_ns:  # Not in a forked child, which must leave the device alone.
+            if os.getpid() == self._process:  # A forked child must leave the device alone.
                 if error_type is None:
                     core.clean_up()
-                measured = core.measured(wall_total(()), {_SINGLE_RUN: "single-run"}, passes=(1,))
-                policy = Policy(muted=("no-device",))
-                self._profile = evaluate(Subject(self._title), measured, (), policy)
+                self._profile = self._evaluate(core)
         finally:
             core.detach()
+
+    def _evaluate(self, core: ProfilerCore) -> Profile:
+        is_timed = core.recorder.is_timing
+        warnings = {_SINGLE_RUN: "single-run"} if is_timed else {}
+        measured = core.measured(wall_total(()), warnings, passes=(1,) * is_timed)
+        policy = Policy(muted=("no-device",), is_virtual=not is_timed)
+        return evaluate(Subject(self._title), measured, (), policy)
 
     def name(self, array: _T, name: str) -> _T:
         """Give the copies of `array`, and of its views, this name. Returns `array`."""

@@ -136,7 +136,8 @@ class ItemProfiler:
         stored = (entry.calls for entry in entries if entry.label == subject.label and entry.calls)
         return replace(
             plan,
-            takes_times=wants_times and not self.is_rerun,
+            takes_times=wants_times and not (self.is_rerun or policy.is_virtual),
+            times_fixed_rounds=not policy.is_virtual,
             stored_calls=max(stored, default=None),
             may_count_fewer=policy.updating,
         )

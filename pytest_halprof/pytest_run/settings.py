@@ -18,6 +18,7 @@ from pytest_halprof.reports.github import is_on_github
 from pytest_halprof.storage.store import DEFAULT_FOLDER
 from pytest_halprof.text import storable
 from pytest_halprof.units import parse_tolerance
+from pytest_halprof.virtual_gpu.start import has_no_times
 
 _GPU = re.compile(r"[0-9]{1,4}|(GPU|MIG)-[0-9A-Za-z/-]{1,60}")
 
@@ -74,6 +75,7 @@ def read_settings(config: pytest.Config) -> Settings:
     tolerance, what = text("tolerance")
     machine = text("machine")[0]
     reports = ReportFiles(**{name: str(file) for name in FORMATS if (file := path(name))})
+    is_virtual = has_no_times()
     settings = Settings(
         root=root,
         invoked_in=relative(config.invocation_params.dir, root),
@@ -83,8 +85,9 @@ def read_settings(config: pytest.Config) -> Settings:
             fail_on=fail_on,
             tolerance=None if tolerance is None else parse_tolerance(tolerance, what),
             updating=config.getoption("halprof_update"),
-            counts_only=bool(setting("counts_only")[0] or setting("copies_only")[0]),
-            shows_times=not setting("counts_only")[0],
+            counts_only=bool(is_virtual or setting("counts_only")[0] or setting("copies_only")[0]),
+            shows_times=not (is_virtual or setting("counts_only")[0]),
+            is_virtual=is_virtual,
             keeps_results=reports.json is not None,
         ),
         reports=reports,
@@ -103,7 +106,9 @@ def read_settings(config: pytest.Config) -> Settings:
 def _update_flags(config: pytest.Config) -> list[str]:
     values = {name: config.getoption(f"halprof_{name}") for name in ("dir", "machine", "tolerance")}
     flags = [f"--halprof-{name}={shlex.quote(value)}" for name, value in values.items() if value]
-    switches = ("--halprof-all", "--halprof-counts-only", "--halprof-copies-only")
+    switches = [
+        f"--halprof-{name}" for name in ("all", "counts-only", "copies-only", "virtual-gpu")
+    ]
     return flags + [flag for flag in switches if config.getoption(flag)]
 
 

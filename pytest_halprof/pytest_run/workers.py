@@ -53,7 +53,8 @@ def read_worker_input(config: pytest.Config, text: bytes) -> tuple[Settings, Sto
             f"This worker cannot read the controller's settings ({error}). Install the same "
             "version of pytest-halprof on both."
         ) from None
-    settings, lock = given.settings, GpuLock(given.lock)
+    settings = given.settings
+    lock = GpuLock(None if settings.policy.is_virtual else given.lock)
     if given.baselines is None:
         return settings, Store(settings.folder), lock
     copy = given.copy_of_root and config.invocation_params.dir / given.copy_of_root

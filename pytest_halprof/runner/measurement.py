@@ -85,7 +85,9 @@ class Measurement:
         plan = self._plan
         if not self._has_run:
             self._begin()
-        if plan.takes_times or plan.rounds is not None:
+        if plan.rounds is not None and not plan.times_fixed_rounds:
+            self._count_fixed_rounds(plan.rounds)
+        elif plan.takes_times or plan.rounds is not None:
             self._time_a_pass()
         return self._core.measured(
             wall_total([took / 1e9 for took in self._wall.nanoseconds], self._wall.faults),
@@ -101,7 +103,7 @@ class Measurement:
     def _begin(self) -> None:
         """Whoever sets `rounds` may be counting the calls, so then the first pass is counted."""
         plan = self._plan
-        self.recorder.is_timing = plan.rounds is not None
+        self.recorder.is_timing = plan.rounds is not None and plan.times_fixed_rounds
         call_s = self._make_first_calls(FIRST_CALLS if plan.warmups is None else plan.warmups)
         if plan.rounds is None:
             calls = plan.counted_calls(call_s)
@@ -120,6 +122,13 @@ class Measurement:
                 self._round(partial(self._timed, _Timings()), synced=False)
             self._calibrate()
         self._load = LoadMeter()
+
+    def _count_fixed_rounds(self, rounds: int) -> None:
+        for number in range(1, rounds + 1):
+            kind = Round(keeps_counts=True, keeps_timeline=number == 1)
+            self._counted_call(kind, is_last=number == rounds)
+        for _ in range(0 if self._plan.is_single_call else rounds):
+            self._round(operator.call, synced=False)
 
     def _make_first_calls(self, calls: int) -> float:
         """Returns the seconds of the quickest.

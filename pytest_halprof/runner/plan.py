@@ -26,6 +26,8 @@ class Plan:
     measure_for: float | None = None
     takes_times: bool = True
     """If not, and `rounds` is not set, the first and the counted calls are all."""
+    times_fixed_rounds: bool = True
+    """If not, `rounds` leads to as many calls as ever, but they are only counted."""
     stored_calls: int | None = None
     """How many calls were counted for the baseline."""
     may_count_fewer: bool = False

@@ -1,4 +1,4 @@
 from cuda_device import ON_GPU
 
 # Not collected rather than skipped, so that any skip in these tests means something.
-collect_ignore = ["test_standin.py"] if ON_GPU else ["gpu"]
+collect_ignore = ["virtual"] if ON_GPU else ["gpu"]

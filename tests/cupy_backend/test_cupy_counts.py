@@ -2,7 +2,6 @@
 
 import random
 import threading
-from contextlib import suppress
 from functools import partial
 
 import cupy as cp
@@ -13,9 +12,11 @@ from cupyx.profiler import time_range
 
 from cuda_device import ON_GPU
 from profiling import budget, count, measure
+from pytest_halprof.virtual_gpu import runtime
 from sample_pipelines.with_cupy import blur, solver
 
-on_the_standin = pytest.mark.skipif(ON_GPU, reason="it reads the stand-in's log")
+EMPTY_MODULE = b'{"source": "", "options": [], "names": []}'
+on_the_virtual_gpu = pytest.mark.skipif(ON_GPU, reason="it reads the virtual GPU's log")
 SOURCE = 'extern "C" __global__ void nothing() {}'
 
 
@@ -27,15 +28,14 @@ class PoolWatch(cp.cuda.MemoryHook):
 
 
 def at_the_runtime(function):
-    from cuda_standin import log
-
     pool = cp.get_default_memory_pool()
     start = pool.used_bytes()
-    log.clear()
+    before = runtime.log()
     with PoolWatch() as watch:
         function()
     peak, kept = max(watch.most - start, 0), pool.used_bytes() - start
-    return {**log.counts(), "peak_bytes": peak, "kept_bytes": kept}
+    logged = {name: total - before[name] for name, total in runtime.log().items()}
+    return {**logged, "peak_bytes": peak, "kept_bytes": kept}
 
 
 def random_program(seed):
@@ -56,7 +56,7 @@ def random_program(seed):
         lambda held, n: cp.cuda.runtime.deviceSynchronize(),
         lambda held, n: stream.record().synchronize(),
         lambda held, n: stream.synchronize(),
-        lambda held, n: cp.cuda.function.Module().load(b"{}"),
+        lambda held, n: cp.cuda.function.Module().load(EMPTY_MODULE),
     ]
     if seed % 2:
         steps.append(lambda held, n: cp.get_default_memory_pool().free_all_blocks())
@@ -76,7 +76,7 @@ def samples():
     return [partial(blur.blur, pixels), partial(solver.solve, pixels, steps=3)]
 
 
-@on_the_standin
+@on_the_virtual_gpu
 def test_counts_equal_the_runtimes_on_the_samples_and_on_random_programs():
     seen = set()
     for program in (*samples(), *map(random_program, range(20))):
@@ -126,15 +126,11 @@ def test_a_kernel_is_compiled_in_the_first_calls_only():
     assert (counts["first_compiles"], counts["compiles"]) == (1, 0)
 
 
-@pytest.mark.skipif(not ON_GPU and cp.__version__ < "14", reason="Thrust aborts without a GPU")
 def test_a_call_of_a_cuda_library_is_one_launch():
     x = cp.zeros(4, np.float32)
-
-    def sort():
-        with suppress(RuntimeError):  # On the stand-in, it fails once it has been called.
-            cp.cuda.thrust.sort(x.dtype, x.data.ptr, 0, x.shape)
-
-    assert count(sort).counts["launches"] == 1
+    square = x.reshape(2, 2)
+    assert count(x.sort).counts["launches"] == 1
+    assert count(lambda: square.dot(square)).counts["launches"] == 1
 
 
 def test_a_graphs_replay_is_one_launch_and_its_capture_none():

@@ -223,7 +223,7 @@ def test_the_samples_skip_without_a_gpu(samples, monkeypatch):
 
 @pytest.mark.usefixtures("_support_on_the_path")
 def test_the_doctors_self_test():
-    prepare = "" if ON_GPU else "import cuda_standin.plugin; "
+    prepare = "" if ON_GPU else "import scripted_gpu; "
     run = "import runpy; runpy.run_module('pytest_halprof.cli.doctor', run_name='__main__')"
     command = [sys.executable, "-c", prepare + run, "cupy"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()

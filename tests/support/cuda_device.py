@@ -1,16 +1,15 @@
-"""CuPy on the stand-in, or on a real GPU under `make test-gpu`. Import this before CuPy."""
+"""CuPy on the scripted GPU, or on a real one under `make test-gpu`. Import this before CuPy."""
 
 import os
 from functools import cache
 
-import cuda_standin
 from pytest_halprof.profiler.discovery import watch_for_libraries
 
 ON_GPU = os.environ.get("HALPROF_TEST_GPU") == "1"
-PLUGINS = () if ON_GPU else ("-p", "cuda_standin.plugin")
+PLUGINS = () if ON_GPU else ("-p", "scripted_gpu")
 
 if not ON_GPU:
-    cuda_standin.install()
+    import scripted_gpu  # noqa: F401
 _watch = watch_for_libraries()
 import cupy  # noqa: E402
 
@@ -18,8 +17,8 @@ _watch.stop()
 
 _SOURCE = r"""
 extern "C" __global__ void pause_kernel(long long nanoseconds) {
-#ifdef CUDA_STANDIN
-    standin::sleep(nanoseconds);
+#ifdef __VIRTUAL_GPU__
+    virtual_gpu_take_time(nanoseconds);
 #else
     long long start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));

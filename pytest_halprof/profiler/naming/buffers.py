@@ -11,9 +11,9 @@ from typing import Any
 from pytest_halprof.backend_api import Copy, MemoryRange, buffer_range
 from pytest_halprof.backend_api.patching import instance_attributes
 from pytest_halprof.errors import UsageError
+from pytest_halprof.import_watch import imported_library
 from pytest_halprof.model.names import UNNAMED
 from pytest_halprof.profiler.discovery import memory_finders
-from pytest_halprof.profiler.import_watch import imported_library
 from pytest_halprof.profiler.naming.expression import Expression, look_up, running_expression
 from pytest_halprof.profiler.naming.frame_variables import read_locals
 from pytest_halprof.units import parse_name

@@ -9,7 +9,7 @@ from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from pytest_halprof.backend_api.patching import instance_attributes
-from pytest_halprof.profiler.import_watch import imported_library
+from pytest_halprof.import_watch import imported_library
 from pytest_halprof.profiler.naming.frame_variables import read_locals
 from pytest_halprof.profiler.tracing.user_code import UserCode
 

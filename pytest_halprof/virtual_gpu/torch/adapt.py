@@ -1,0 +1,88 @@
+"""The changes that PyTorch needs, made once it has been imported."""
+
+import ctypes
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pytest_halprof.virtual_gpu import graphs, runtime
+from pytest_halprof.virtual_gpu.torch.kernels import kernel_for
+
+_COMPUTE_NOTHING = frozenset(
+    """empty empty_strided resize_ set_ record_stream is_set_to is_pinned _pin_memory
+    _local_scalar_dense _fused_sdp_choice _efficientzerotensor _use_cudnn_ctc_loss
+    _use_miopen_ctc_loss""".split()  # noqa: SIM905
+)
+_LAUNCH_WITH_NO_CUDA_ENTRY = frozenset(
+    {"copy_", "convolution", "convolution_backward", "ldexp.Tensor", "ldexp_", "ldexp.out"}
+)
+
+_libraries: list[Any] = []
+"""An override ends when its library is collected."""
+
+
+def adapt_torch() -> None:
+    major, minor = map(int, torch.version.cuda.split(".")[:2])
+    runtime.settings().version = 1000 * major + 10 * minor
+    with suppress(OSError):  # It would be loaded within an op, too late for the next line.
+        ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cuda_linalg.so"), os.RTLD_LAZY)
+    runtime.library().virtual_gpu_replace_libraries()
+    torch.cuda._device_count_nvml = lambda: -1  # It would count a real machine's GPUs.
+    _switch_off_cudnn()
+    _pass_on_errors_of_replays()
+    _override("aten")
+
+
+def adapt_torchvision() -> None:
+    _override("torchvision")
+
+
+def _override(namespace: str) -> None:
+    library = torch.library.Library(namespace, "IMPL")
+    _libraries.append(library)
+    with warnings.catch_warnings(action="ignore"):
+        for op in _cuda_ops(namespace):
+            library.impl(op, kernel_for(op), "CUDA", with_keyset=True)
+
+
+def _cuda_ops(namespace: str) -> Iterator[Any]:
+    for qualified in torch._C._dispatch_get_all_op_names():
+        home, _, full_name = qualified.partition("::")
+        name, _, overload = full_name.partition(".")
+        if home != namespace or name in _COMPUTE_NOTHING:
+            continue
+        has_entry = torch._C._dispatch_has_kernel_for_dispatch_key(qualified, "CUDA")
+        if has_entry or (full_name in _LAUNCH_WITH_NO_CUDA_ENTRY and not _is_decomposed(qualified)):
+            op = getattr(getattr(getattr(torch.ops, home), name), overload or "default")
+            if not op.is_view:
+                yield op
+
+
+def _is_decomposed(name: str) -> bool:
+    """Then an entry of ours would take its gradient away."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"))
+
+
+def _switch_off_cudnn() -> None:
+    """For good: it plans its work by asking the hardware."""
+    for setter in ("_set_cudnn_enabled", "_set_sdp_use_cudnn"):
+        getattr(torch._C, setter)(False)
+        setattr(torch._C, setter, lambda is_enabled: None)
+    vars(type(torch.backends.cudnn))["enabled"].setter = torch._C._set_cudnn_enabled
+
+
+def _pass_on_errors_of_replays() -> None:
+    @wraps(real := torch.cuda.CUDAGraph.replay)
+    def replay(self: Any) -> None:
+        try:
+            real(self)
+        finally:
+            graphs.raise_if_a_task_failed()
+
+    torch.cuda.CUDAGraph.replay = replay

@@ -1,5 +1,0 @@
-"""`pytest -p cuda_standin.plugin` runs any CuPy tests on the stand-in."""
-
-from . import install
-
-install()

@@ -1,0 +1,20 @@
+import pytest
+import torch
+
+# pytester forgets the modules that a run imported, and these cannot load twice.
+import torch._inductor.compile_fx  # isort: skip
+from pytest_halprof.virtual_gpu import refusals
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def refused():
+    """Gives what has been refused, and keeps it out of the run's summary."""
+    yield refusals.take
+    refusals.take()
