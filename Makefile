@@ -10,18 +10,31 @@ CUPY ?= cupy-cuda12x>=13.4,<15; sys_platform == "linux"
 HALIDE ?= halide==21.*; sys_platform == "linux" and platform_machine == "x86_64"
 # For the CPU build, which is far smaller, give pip an index that has it.
 TORCH ?= torch==2.13.0
-HELPERS := $(wildcard pytest_halprof/*/*.c pytest_halprof/*/*/*.c)
+# The virtual GPU needs PyTorch's CUDA build, and its tests run other projects' models.
+CUDA_TORCH ?= 'torch==2.14.*' torchvision transformers diffusers expecttest 'cupy-cuda13x==14.2.*'
+CUDA_VENV ?= .venv-cuda
+HELPERS := $(wildcard pytest_halprof/*/_*.c pytest_halprof/*/*/_*.c)
+C_SOURCES := $(HELPERS) $(wildcard pytest_halprof/virtual_gpu/libcuda/*)
 # A driver that fails gives its compiler's log, which matters only if no other works.
 doctor = $(BIN)/halprof doctor >$(VENV)/doctor.txt 2>&1
 # Each process holds the device libraries, so more than a few gain little. Without bytecode, each of
 # the many processes that the tests start would compile this package and pytest's plugins again.
 pytest = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
+demo = $(BIN)/pytest --halprof -rfEs --show-capture=no
 install = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-torch test-all test-gpu lint benchmark benchmark-torch
+.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-gpu lint
+.PHONY: benchmark benchmark-torch benchmark-virtual-gpu
 
 demo: $(VENV)/has-halide
-	$(BIN)/pytest --halprof -rfEs --show-capture=no -W ignore::pyopencl.CompilerWarning sample_pipelines
+	$(demo) -W ignore::pyopencl.CompilerWarning sample_pipelines/opencl sample_pipelines/with_halide
+	@[ "$$(uname)" != Linux ] || $(MAKE) --no-print-directory demo-cuda
+
+demo-cuda: $(VENV)/has-cupy
+	$(demo) --halprof-virtual-gpu sample_pipelines/with_cupy
+	@printf '\nNow the CUDA solver looks at its change after every step. The gate must fail.\n\n'
+	CHECK_EVERY_STEP=1 $(demo) --halprof-virtual-gpu sample_pipelines/with_cupy/test_solver.py; [ $$? = 1 ]
+	@printf '\nThe gate caught that regression, with no GPU.\n'
 
 test: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-halide
 	$(pytest) --ignore=tests/torch_backend $(ARGS)
@@ -31,6 +44,9 @@ test-torch: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-torch
 	$(pytest) tests/torch_backend tests/test_every_budget.py -k torch $(ARGS)
 
 test-all: test test-torch
+
+test-virtual-gpu: $(CUDA_VENV)/has-cuda-torch
+	PYTHONDONTWRITEBYTECODE= $(CUDA_VENV)/bin/pytest --halprof-virtual-gpu tests/virtual_torch $(ARGS)
 
 # Installs nothing, so it needs no network: PYTHON must have CuPy and our dependencies already.
 test-gpu: export HALPROF_TEST_GPU = 1
@@ -65,8 +81,16 @@ benchmark: $(VENV)/has-halide
 benchmark-torch: $(VENV)/has-torch
 	$(BIN)/python benchmarks/torch_ops.py
 
+benchmark-virtual-gpu: $(CUDA_VENV)/has-cuda-torch
+	$(CUDA_VENV)/bin/python benchmarks/virtual_gpu.py $(PARTS)
+
+$(CUDA_VENV)/has-cuda-torch: pyproject.toml setup.py $(C_SOURCES)
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/python -m pip install --quiet --no-cache-dir --editable '.[test]' $(CUDA_TORCH)
+	touch $@
+
 # Where PoCL from PyPI fails, it could hide a driver that works. `doctor` names what to install.
-$(VENV)/has-device: pyproject.toml setup.py $(HELPERS)
+$(VENV)/has-device: pyproject.toml setup.py $(C_SOURCES)
 	$(PYTHON) -m venv $(VENV)
 	$(install) --editable '.[pocl]' $(PINS)
 	@$(doctor) || { \

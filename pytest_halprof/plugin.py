@@ -107,7 +107,7 @@ def pytest_terminal_summary(
 def _start_virtual_gpu_if_asked(config: pytest.Config, options: Namespace) -> None:
     try:
         is_asked = options.halprof_virtual_gpu or config.getini("halprof_virtual_gpu")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"halprof_virtual_gpu has a wrong value: {error}") from None
     if is_asked or "pytest_halprof.virtual_gpu.preload" in sys.modules:
         from pytest_halprof.pytest_run.virtual_gpu import start_virtual_gpu

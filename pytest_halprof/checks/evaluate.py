@@ -48,6 +48,8 @@ def evaluate(
     compared, of_counts = compare(measured, own, tolerance, not policy.counts_only)
     fields = asdict(measured) | compared
     fields["errors"] += subject.errors
+    if policy.is_virtual:  # Its events lie at the CPU's times.
+        fields |= {"timeline": (), "timeline_is_cut": False}
     profile = Profile(
         **fields,
         id=subject.id,

@@ -38,7 +38,7 @@ def start_virtual_gpu(config: pytest.Config) -> None:
 def _ini(config: pytest.Config, key: str) -> object:
     try:
         return config.getini(key)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise UsageError(f"{key} has a wrong value: {error}. Put it in quotes.") from None
 
 

@@ -1,8 +1,11 @@
 """Regressions that are planted in a small language model, and must fail on a count."""
 
 import pytest
+import torch
 
 from projects import failure, passes
+
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.11", reason="too old to be profiled")
 
 HEADER = "import pytest, torch\nfrom torch import nn\n"
 SOURCE = """
@@ -73,3 +76,27 @@ def test_it_fails_on_a_count_and_names_the_line(project, test, old, new, count, 
     message = failure(project.check(*chosen))
     assert count in message
     assert project.line_of(blamed or new) in message
+
+
+def test_a_stall_is_a_regression_though_it_copies_less(project):
+    source = """
+    def step(x, flag, tokens):
+        flag.copy_(x.max() == 0, non_blocking=True); tokens.copy_(x, non_blocking=True)
+
+    def test_it(halprof):
+        pinned = torch.tensor(False).pin_memory(), torch.ones(1).pin_memory()
+        halprof(step, torch.ones(1, device="cuda"), *pinned)
+    """
+    project.write(source, header=HEADER)
+    passes(project.update("--halprof-virtual-gpu"))
+    project.write(source.replace("flag.copy_(", "bool(x.max() == 0)  # "), header=HEADER)
+    assert "More waits" in failure(project.check("--halprof-virtual-gpu"))
+
+
+def test_the_readmes_example(project, pytestconfig):
+    readme = (pytestconfig.rootpath / "README.md").read_text("utf-8")
+    example = readme.split("```python\n")[2].split("```")[0]
+    project.write(example, header="")
+    passes(project.update("--halprof-virtual-gpu"))
+    project.write(example.replace("append(token)", "append(token.item())"), header="")
+    assert project.line_of("item()") in failure(project.check("--halprof-virtual-gpu"))

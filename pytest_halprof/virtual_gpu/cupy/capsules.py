@@ -1,6 +1,5 @@
 """Points the C functions that a module of `cupy_backends` exports at Python methods."""
 
-import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -53,10 +52,15 @@ def refusing(name: str) -> Callable[..., NoReturn]:
 
 
 def _with_keywords(method: Callable[..., object], real: Callable[..., object]) -> object:
-    """The real function knows the names of the parameters."""
+    """The real function's docstring declares its parameters."""
+    declared = (real.__doc__ or "").partition("(")[2].partition(")")[0]
+    names = re.findall(r"(\w+)(?:=[^,]*)?(?:,|$)", declared)
 
     def function(*args: object, **kwargs: object) -> object:
-        return method(*inspect.signature(real).bind(*args, **kwargs).args if kwargs else args)
+        rest = names[len(args) : len(args) + len(kwargs)]
+        if set(rest) != set(kwargs):
+            raise TypeError(f"{real.__name__} takes {', '.join(names)}.")
+        return method(*args, *(kwargs[name] for name in rest))
 
     return function
 

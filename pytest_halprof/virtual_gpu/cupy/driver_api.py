@@ -114,7 +114,7 @@ class Driver:
         pass
 
     def occupancyMaxActiveBlocksPerMultiprocessor(self, func: int, size: int, shared: int) -> int:
-        return 2
+        return 1  # CuPy then makes a fused kernel one block, whose threads can all meet.
 
     def occupancyMaxPotentialBlockSize(self, func: int, shared: int, most: int) -> tuple[int, int]:
         return 216, most or _MOST_THREADS

@@ -15,7 +15,11 @@ __tracebackhide__ = True
 MOST_SHARED_BYTES = 163 << 10
 _TRAPPED, _BAD_ADDRESS = 1, 2
 _STATUSES = {_TRAPPED: 719, _BAD_ADDRESS: 700}
-_REASONS = {3: "it divides an integer by zero", 4: "its threads wait at different barriers"}
+_REASONS = {
+    3: "it divides an integer by zero",
+    4: "its threads wait at different barriers",
+    5: "its blocks wait for each other",
+}
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DYNAMIC_SHARED = re.compile(
@@ -92,7 +96,7 @@ class Module:
             try:
                 self._kernels[name] = self._compile(name)
             except CompileError as error:
-                raise refuse(f"the kernel {name}", f"the C++ compiler says\n{error}\n") from None
+                raise refuse(f"the kernel {name}", f"the C++ compiler says\n{error}") from None
         return self._kernels[name]
 
     def variable(self, name: str) -> int:
@@ -101,7 +105,7 @@ class Module:
         try:
             return ctypes.c_size_t.in_dll(self._whole.loaded, f"address_of_{name}").value
         except CompileError as error:
-            raise refuse(f"the module of {name}", f"the C++ compiler says\n{error}\n") from None
+            raise refuse(f"the module of {name}", f"the C++ compiler says\n{error}") from None
 
     def _compile(self, name: str) -> Kernel:
         words = set(re.findall(r"\w+", self._code))

@@ -15,7 +15,7 @@
 #define GUARD_BYTES (64 << 10)
 
 /* Why a kernel stopped early. Mirrored in cupy/kernels.py. */
-enum { TRAPPED = 1, BAD_ADDRESS, DIVIDED_BY_ZERO, DEADLOCKED };
+enum { TRAPPED = 1, BAD_ADDRESS, DIVIDED_BY_ZERO, DEADLOCKED, NEEDS_WHOLE_GRID };
 
 typedef struct {
     jmp_buf place;
@@ -135,6 +135,7 @@ API const uint64_t *virtual_gpu_meet_warp(unsigned *mask, uint64_t offered) {
 }
 
 API void virtual_gpu_trap(void) { siglongjmp(way_out, TRAPPED); }
+API void virtual_gpu_need_whole_grid(void) { siglongjmp(way_out, NEEDS_WHOLE_GRID); }
 
 static void restore_handlers(void) {
     for (int index = 0; index < 3; index++) sigaction(SIGNALS[index], &handlers_before[index], NULL);

@@ -16,6 +16,8 @@ _OLDEST = (2, 9)
 def prepare() -> None:
     # PyTorch would replace some of its kernels with Triton's.
     os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"
+    # It would ask NVML about sharing memory between processes, and crash where there is none.
+    os.environ["TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"] = "0"
 
 
 def require_cuda_build() -> None:

@@ -33,6 +33,7 @@ void virtual_gpu_run_block(int threads, void (*select)(int), void (*body)());
 uint64_t virtual_gpu_meet_block(uint64_t offered);
 const uint64_t *virtual_gpu_meet_warp(unsigned *mask, uint64_t offered);
 [[noreturn]] void virtual_gpu_trap();
+[[noreturn]] void virtual_gpu_need_whole_grid();
 void virtual_gpu_take_time(int64_t nanoseconds);
 }
 #pragma GCC visibility pop
