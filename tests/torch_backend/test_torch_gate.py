@@ -91,12 +91,12 @@ def test_the_doctors_self_test(python):
 
 
 def test_an_older_version_fails_only_the_calls_that_use_it(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.10.0+cu126")
+    monkeypatch.setattr(torch, "__version__", "2.8.0+cu126")
     model, data = torch.nn.Tanh(), torch.ones(2).to(DEVICE)
     for call in ((model, data), (lambda: data @ data,), (operator.neg, data)):
         profile = measure(*call)
         assert profile.backends == ()
-        assert profile.errors[0].startswith("PyTorch 2.10.0+cu126 is too old")
+        assert profile.errors[0].startswith("PyTorch 2.8.0+cu126 is too old")
     assert not measure(sorted, [2, 1]).errors
 
 

@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-# pytester forgets the modules that a run imported, and these cannot load twice.
-import torch._inductor.compile_fx  # isort: skip
+# pytester forgets the modules that a run imported, and this cannot load twice.
 from pytest_halprof.virtual_gpu import refusals
 
 torch.set_num_threads(1)

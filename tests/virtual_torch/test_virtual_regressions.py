@@ -5,8 +5,6 @@ import torch
 
 from projects import failure, passes
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.11", reason="too old to be profiled")
-
 HEADER = "import pytest, torch\nfrom torch import nn\n"
 SOURCE = """
 class Model(nn.Module):
@@ -64,6 +62,12 @@ PLANTS = {
     "losses": ("train", "pass  # train", "kept.append(loss)", "kept", "cross_entropy"),
     "break": ("compiled", "pass  # forward", "torch._dynamo.graph_break()", "graphs", None),
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _compiler():
+    """pytester forgets the modules that a run imported, and the compiler's cannot load twice."""
+    torch.compile(torch.nn.Linear(1, 1).cuda())(torch.ones(1, device="cuda"))
 
 
 @pytest.mark.parametrize(("test", "old", "new", "count", "blamed"), PLANTS.values(), ids=PLANTS)

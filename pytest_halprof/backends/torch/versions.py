@@ -4,7 +4,7 @@ import re
 
 from pytest_halprof.backend_api import HookError
 
-OLDEST = (2, 11)
+OLDEST = (2, 9)
 
 
 def require_supported() -> None:
