@@ -33,6 +33,10 @@ def record(stream: int, task: Callable[[], object]) -> None:
     library.virtual_gpu_add_task(stream, len(tasks) - 1)
 
 
+def tasks_so_far(stream: int) -> int:
+    return len(_tasks.get(runtime.library().virtual_gpu_capture_of(stream), ()))
+
+
 def raise_if_a_task_failed() -> None:
     """An exception cannot pass through the runtime, so a launch that failed asks for it."""
     if (error := vars(_this_thread).pop("error", None)) is not None:

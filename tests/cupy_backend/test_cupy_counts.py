@@ -15,7 +15,7 @@ from profiling import budget, count, measure
 from pytest_halprof.virtual_gpu import runtime
 from sample_pipelines.with_cupy import blur, solver
 
-EMPTY_MODULE = b'{"source": "", "options": [], "names": []}'
+EMPTY_MODULE = b'{"text": "", "options": [], "names": []}'
 on_the_virtual_gpu = pytest.mark.skipif(ON_GPU, reason="it reads the virtual GPU's log")
 SOURCE = 'extern "C" __global__ void nothing() {}'
 

@@ -139,6 +139,51 @@ def test_layouts_types_and_numbers_in_place_of_tensors():
     assert_same(run, torch.rand(4, 3), torch.randn(3, dtype=torch.complex64))
 
 
+def test_arguments_that_an_op_resizes_or_copies_keep_their_values():
+    def run(x):
+        torch.add(x.new_ones(1000), 1, out=(grown := x.clone())[4:])
+        lowest, highest, scale, on = (
+            x.new_empty(0),
+            x.new_empty(0),
+            x.new_ones(1),
+            x.new_ones(1).long(),
+        )
+        observed = on, on, lowest, highest, scale, on.int()
+        quantized = torch.fused_moving_avg_obs_fake_quant(
+            x.view(2, 2), *observed, 0.1, 0, 255, 0, True
+        )
+        return grown, x._lazy_clone().add_(1), x, quantized, lowest, scale
+
+    assert_same(run, torch.arange(1.0, 5))
+
+
+def test_ops_that_launch_by_themselves_or_ask_for_a_workspace():
+    def run(x):
+        z = torch.complex(x, x).conj_physical_()
+        mode = torch.mode(x, out=(x.new_empty(0), x.new_empty(0).long()))
+        values = torch.linalg.svdvals(x, driver="gesvda" if x.is_cuda else None)
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION if x.is_cuda else SDPBackend.MATH):
+            attended = attend(*[x[None, None]] * 3)
+        return z.clone().copy_(z.cpu().conj()), mode[0], torch.linalg.eigvals(x), values, attended
+
+    assert_same(run, torch.randn(8, 8))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_not_fused():
+    def run(x):
+        traced = torch.jit.trace(lambda a: (a * a + 1).relu().sin(), x)
+        return [traced(x) for _ in range(5)]
+
+    assert_same(run, torch.randn(4))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_product_is_refused(refused):
+    with pytest.raises(RuntimeError, match="The virtual GPU cannot run cuSPARSE"):
+        torch.eye(3).to_sparse_csr().cuda() @ torch.ones(3, 3, device="cuda")
+
+
 def test_errors_are_a_gpus():
     x = torch.ones(1, 3, 4, 4, device="cuda")
     with pytest.raises(RuntimeError, match="same device"):

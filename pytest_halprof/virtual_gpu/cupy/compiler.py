@@ -3,11 +3,12 @@
 import hashlib
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -18,16 +19,22 @@ __tracebackhide__ = True
 INCLUDE = Path(__file__).parent / "include"
 _FLAGS = """-std=c++17 -O1 -w -fpermissive -fno-strict-aliasing -fwrapv -fno-gnu-unique -fPIC
     -fvisibility=hidden -ffunction-sections -fno-exceptions"""
-_LINK_FLAGS = ("-shared", "-s", "-Wl,--gc-sections")
+_LINK_FLAGS = ("-shared", "-s", "-Wl,--gc-sections", "-Wl,-Bsymbolic")
+_SHORT_FORMS = {"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I"}
+_SHORT_FORMS |= {"--pre-include": "-include", "--std": "-std"}
+_OPTION = re.compile(rf"({'|'.join((*_SHORT_FORMS, *_SHORT_FORMS.values()))})[= ]*(.*)")
 
 
 class CompileError(Exception):
     pass
 
 
-def build(source: str, options: Sequence[str]) -> Path:
+def build(source: str, options: Sequence[str], exports_all: bool) -> Path:
     """`options` are NVRTC's."""
-    flags, has_own_headers = _flags(options)
+    flags, directives, has_own_headers = _translate(options)
+    # The user's macros come after our header, whose names they could be.
+    source = "\n".join(('#include "virtual_gpu.h"', *directives, source))
+    flags += ["-fvisibility=default"] * exports_all
     text = _compile(source, [*flags, "-E"]) if has_own_headers else source
     key = repr(
         (text, flags, _headers(), sys.modules["cupy._version"].__version__, platform.machine())
@@ -49,22 +56,33 @@ def build(source: str, options: Sequence[str]) -> Path:
     return library
 
 
-def _flags(options: Sequence[str]) -> tuple[list[str], bool]:
-    flags, has_own_headers = [*_FLAGS.split(), f"-I{INCLUDE}"], False
+def _translate(options: Sequence[str]) -> tuple[list[str], list[str], bool]:
+    """Flags, lines for the preprocessor, and whether the user's own headers may be read."""
+    flags, directives, has_own_headers = [*_FLAGS.split(), f"-I{INCLUDE}"], [], False
     cupy = Path(sys.modules["cupy"].__path__[0])
-    for option in options:
-        option = option.replace("--define-macro=", "-D").replace("--include-path=", "-I")
-        kind, value = option[:2], option[2:].strip()
-        if kind in ("-D", "-U"):
-            flags.append(kind + value)
-        elif (
-            kind == "-I" and not Path(value, "cuda_fp16.h").exists()
-        ):  # Ours replace the toolkit's.
-            flags.append(kind + value)
+    for kind, value in _parse(options):
+        if kind == "-D":
+            name, has_value, definition = value.partition("=")
+            directives += ["#include <tuple>"] * (name == "CUPY_JIT_MODE")
+            directives.append(f"#define {name} {definition if has_value else 1}")
+        elif kind == "-U":
+            directives.append(f"#undef {value}")
+        elif kind == "-include":
+            directives.append(f'#include "{value}"')
+            has_own_headers = True
+        elif kind == "-I" and not Path(value, "cuda_fp16.h").exists():  # Not the toolkit's.
+            flags.append(f"-I{value}")
             has_own_headers |= not Path(value).is_relative_to(cupy)
-        elif option.lstrip("-") == "std=c++20":
+        elif (kind, value) == ("-std", "c++20"):
             flags.append("-std=c++20")
-    return flags, has_own_headers
+    return flags, directives, has_own_headers
+
+
+def _parse(options: Sequence[str]) -> Iterator[tuple[str, str]]:
+    words = iter(options)
+    for word in words:
+        if match := _OPTION.fullmatch(word.strip()):
+            yield _SHORT_FORMS.get(match[1], match[1]), match[2] or next(words, "")
 
 
 def _compile(source: str, flags: list[str]) -> str:

@@ -48,7 +48,7 @@ class Nvrtc:
         return (10 * runtime.settings().major + runtime.settings().minor,)
 
     def createProgram(self, src: str, name: str, headers: Any, include_names: Any) -> int:
-        self._programs[handle := next(self._handles)] = {"source": src, "names": []}
+        self._programs[handle := next(self._handles)] = {"text": src, "names": []}
         return handle
 
     def destroyProgram(self, prog: int) -> None:

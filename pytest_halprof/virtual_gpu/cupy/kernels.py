@@ -1,11 +1,13 @@
 """Modules and kernels. A kernel is compiled when it is looked up, since only that names it."""
 
 import ctypes
-import re
-from collections.abc import Callable, Sequence
-from functools import cached_property
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from pytest_halprof.virtual_gpu import runtime
+from pytest_halprof.virtual_gpu.cupy import source
 from pytest_halprof.virtual_gpu.cupy.calls import check
 from pytest_halprof.virtual_gpu.cupy.compiler import CompileError, build
 from pytest_halprof.virtual_gpu.refusals import refuse
@@ -20,15 +22,6 @@ _REASONS = {
     4: "its threads wait at different barriers",
     5: "its blocks wait for each other",
 }
-
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_DYNAMIC_SHARED = re.compile(
-    r"extern\s+(?:__align__\([^;]*?\)\s+)?__shared__\s+(?:__align__\([^;]*?\)\s+)?([^;]+?)\s*\b(\w+)\s*\[\s*\]"
-)
-_VARIABLE = re.compile(
-    r"\b__(?:device|constant|managed)__\b([^;(){}=]*?)\b(\w+)\s*(?:\[[^;=]*\])?\s*[;=,]"
-)
-_PLAIN_KERNEL = re.compile(r"(>\s*)?__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)\s*\(")
 
 
 class Kernel:
@@ -63,65 +56,69 @@ class Kernel:
 
 
 class _Library:
-    def __init__(
-        self, source: str, options: list[str], kernels: list[str], variables: list[str]
-    ) -> None:
-        lines = [
-            '#include "virtual_gpu.h"\n#line 1 "kernel"',
-            _DYNAMIC_SHARED.sub(r"auto *\2 = (\1 *)virtual_gpu::dynamic_shared", source),
-            *(f"EXPORT_KERNEL({number}, {name})" for number, name in enumerate(kernels)),
-            *(f"EXPORT_VARIABLE({name})" for name in variables),
-        ]
-        path = build("\n".join(lines), options)
-        self.loaded = ctypes.CDLL(str(path))
+    def __init__(self, text: str, options: list[str], kernels: list[str], has_state: bool) -> None:
+        device = runtime.settings()
+        lines = [source.for_the_host(text, 100 * device.major + 10 * device.minor)]
+        lines += (f"EXPORT_KERNEL({number}, {name})" for number, name in enumerate(kernels))
+        path = build("\n".join(lines), options, exports_all=has_state)
         # Fibers are slow, and only threads that wait for each other need them.
         self.cooperates = b"virtual_gpu_meet_" in path.read_bytes()
+        if has_state:  # Each module has variables of its own.
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                self.loaded = ctypes.CDLL(shutil.copy(path, folder))
+        else:
+            self.loaded = ctypes.CDLL(str(path))
 
 
 class Module:
-    def __init__(self, source: str, options: list[str], names: list[str]) -> None:
-        self._source, self._options = source, options
-        self._code = _COMMENT.sub("", source)
-        self._variables = [
-            name
-            for kind, name in _VARIABLE.findall(self._code)
-            if not re.search(r"\b(const|constexpr|operator)\b", f"{kind} {name}")
-        ]
-        plain = [name for is_template, name in _PLAIN_KERNEL.findall(self._code) if not is_template]
-        self._names = list(dict.fromkeys((*plain, *names)))
+    def __init__(self, text: str, options: list[str], names: list[str]) -> None:
+        self._text, self._options = text, options
+        self._names = list(dict.fromkeys((*source.plain_kernels(text), *names)))
         self._kernels: dict[str, Kernel] = {}
+        self._whole: _Library | None = None
 
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
-            try:
+            with _compiling(f"the kernel {name}"):
                 self._kernels[name] = self._compile(name)
-            except CompileError as error:
-                raise refuse(f"the kernel {name}", f"the C++ compiler says\n{error}") from None
         return self._kernels[name]
 
     def variable(self, name: str) -> int:
-        if name not in self._variables:
-            raise refuse(f"a module's variable {name}", "no such variable can be changed")
+        with _compiling(f"the module of {name}"):
+            library = self._whole_library().loaded
         try:
-            return ctypes.c_size_t.in_dll(self._whole.loaded, f"address_of_{name}").value
-        except CompileError as error:
-            raise refuse(f"the module of {name}", f"the C++ compiler says\n{error}") from None
+            return ctypes.addressof(ctypes.c_char.in_dll(library, name))
+        except ValueError:
+            raise refuse(
+                f"a module's variable {name}", "none of that name can be changed"
+            ) from None
 
     def _compile(self, name: str) -> Kernel:
-        words = set(re.findall(r"\w+", self._code))
-        if {"volatile", "__shared__"} <= words and not words & {"__syncwarp", "__threadfence"}:
+        if source.may_need_lockstep(self._text):
             raise refuse(
                 f"the kernel {name}",
-                "it uses volatile shared memory, and may rely on a warp running in lockstep",
+                "its module uses volatile shared memory, and may rely on a warp's lockstep",
                 "Add __syncwarp(), which GPUs need too since Volta.",
             )
-        if not self._variables:
-            return Kernel(name, _Library(self._source, self._options, [name], []), 0)
+        if not (self._whole or source.may_have_variables(self._text)):
+            return Kernel(name, _Library(self._text, self._options, [name], False), 0)
         if name not in self._names:
-            raise refuse(f"the kernel {name}", "a macro declares it, in a module with variables")
-        return Kernel(name, self._whole, self._names.index(name))
+            if self._whole:
+                raise refuse(
+                    f"the kernel {name}", "a macro declares it, in a module with variables"
+                )
+            self._names.append(name)
+        return Kernel(name, self._whole_library(), self._names.index(name))
 
-    @cached_property
-    def _whole(self) -> _Library:
+    def _whole_library(self) -> _Library:
         """Kernels that share variables must be in one library."""
-        return _Library(self._source, self._options, self._names, self._variables)
+        self._whole = self._whole or _Library(self._text, self._options, self._names, True)
+        return self._whole
+
+
+@contextmanager
+def _compiling(what: str) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        raise refuse(what, f"the C++ compiler says\n{error}") from None

@@ -28,24 +28,25 @@ static int set_stream(void *handle, void *given) {
 
 static int work(void) {
     if (this_thread.open_ops) return launch(NULL, stream);
-    return refuse("a call of cuBLAS, cuSOLVER, cuFFT or cuSPARSE from compiled code");
+    return refuse("a call of cuBLAS, cuSOLVER or cuFFT from compiled code");
 }
 
 static int no_cudnn(void) { return refuse("a direct call of cuDNN"); }
+static int no_cusparse(void) { return refuse("cuSPARSE, which sparse tensors need"); }
 static int no_nccl(void) { return refuse("NCCL"); }
 
 /* Every argument of these is an integer or an address, and one or two are for results. */
 #define ARGUMENTS \
     void *_0, void *_1, void *_2, void *_3, void *_4, void *_5, void *_6, void *_7, void *_8, \
     void *_9, void *_10, void *_11, void *_12, void *_13, void *_14, void *_15, void *_16,    \
-    void *_17, void *_18, void *_19, void *_20
+    void *_17, void *_18
 #define GIVES(name, statements) \
     static int name(ARGUMENTS) { return statements, SUCCESS; }
 #define GIVES_INT(at) GIVES(int_at_##at, *(int *)_##at = 0)
 #define GIVES_SIZES(at, next) GIVES(sizes_at_##at, (*(size_t *)_##at = *(size_t *)_##next = 0))
 
 GIVES_INT(1) GIVES_INT(3) GIVES_INT(4) GIVES_INT(5) GIVES_INT(7) GIVES_INT(11) GIVES_INT(12)
-GIVES_INT(15) GIVES_SIZES(8, 9) GIVES_SIZES(10, 11) GIVES_SIZES(11, 12) GIVES_SIZES(19, 20)
+GIVES_INT(16) GIVES_SIZES(8, 9) GIVES_SIZES(10, 11) GIVES_SIZES(11, 12) GIVES_SIZES(17, 18)
 GIVES(work_with_info_at_6, (*(int *)_6 = 0, work()))
 GIVES(work_with_info_at_9, (*(int *)_9 = 0, work()))
 GIVES(make_plan, *(size_t *)_12 = 0)
@@ -56,6 +57,7 @@ static const struct {
     const char *pattern;
     void *function;
 } REPLACEMENTS[] = {
+    {"cusparseGetErrorString", cudaGetErrorString},
     {"*@(Version|String|Name|Property)", NULL},
     {"cudnn*", no_cudnn},
     {"nccl*", no_nccl},
@@ -68,14 +70,15 @@ static const struct {
     {"cusolverDnXpotrf_bufferSize", sizes_at_8},
     {"cusolverDnXgeqrf_bufferSize", sizes_at_10},
     {"cusolverDnXsy@(evd|evBatched|trs)_bufferSize", sizes_at_11},
-    {"cusolverDnXgeev_bufferSize", sizes_at_19},
+    {"cusolverDnXgeev_bufferSize", sizes_at_17},
     {"cusolverDn?gesvd_bufferSize", int_at_3},
     {"cusolverDn?sytrf_bufferSize", int_at_4},
     {"cusolverDn?@(getrf|potrf|geqrf)_bufferSize", int_at_5},
-    {"cusolverDn?@(orgqr|ungqr|syev*|heev*)_bufferSize", int_at_7},
+    {"cusolverDn?@(orgqr|ungqr|@(sy|he)ev@(d|j|jBatched))_bufferSize", int_at_7},
     {"cusolverDn?@(ormqr|unmqr|gesvdjBatched)_bufferSize", int_at_11},
     {"cusolverDn?gesvdj_bufferSize", int_at_12},
-    {"cusolverDn?gesvdaStridedBatched_bufferSize", int_at_15},
+    {"cusolverDn?gesvdaStridedBatched_bufferSize", int_at_16},
+    {"cusparse!(*@(Create|Destroy|Set|destroy)*)", no_cusparse},
     {"*@(Create|Destroy|Set|Get|Init|Check|bufferSize|Descr)*", nothing},
     {"*", work},
 };

@@ -89,6 +89,7 @@ void unlock(int *unused);
 int fail(int status);
 int refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 API int virtual_gpu_status(void);
+API const char *cudaGetErrorString(int status);
 
 /* streams.c */
 Stream *find_stream(void *handle);

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import wraps
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,16 @@ _COMPUTE_NOTHING = frozenset(
     _use_miopen_ctc_loss""".split()  # noqa: SIM905
 )
 _LAUNCH_WITH_NO_CUDA_ENTRY = frozenset(
-    {"copy_", "convolution", "convolution_backward", "ldexp.Tensor", "ldexp_", "ldexp.out"}
+    {
+        "copy_",
+        "convolution",
+        "convolution_backward",
+        "ldexp.Tensor",
+        "ldexp_",
+        "ldexp.out",
+        "mode.values",
+        "conj_physical_",
+    }
 )
 
 _libraries: list[Any] = []
@@ -36,7 +46,11 @@ def adapt_torch() -> None:
     torch.cuda._device_count_nvml = lambda: -1  # It would count a real machine's GPUs.
     _switch_off_cudnn()
     _pass_on_errors_of_replays()
+    # TorchScript's fusers would compile kernels of their own.
+    torch._C._jit_override_can_fuse_on_gpu(False)
+    torch._C._jit_set_texpr_fuser_enabled(False)
     _override("aten")
+    _clone_at_once()
 
 
 def adapt_torchvision() -> None:
@@ -75,6 +89,26 @@ def _switch_off_cudnn() -> None:
         getattr(torch._C, setter)(False)
         setattr(torch._C, setter, lambda is_enabled: None)
     vars(type(torch.backends.cudnn))["enabled"].setter = torch._C._set_cudnn_enabled
+    attention = vars(import_module("torch.nn.attention"))
+    kinds, real = attention["SDPBackend"], attention["_sdpa_kernel"]
+
+    def choose(backends: Any, *args: Any, **kwargs: Any) -> Any:
+        backends = list(backends)
+        in_its_place = [kinds.EFFICIENT_ATTENTION] * (backends == [kinds.CUDNN_ATTENTION])
+        return real(in_its_place or backends, *args, **kwargs)
+
+    attention["_sdpa_kernel"] = choose
+
+
+def _clone_at_once() -> None:
+    """A copy on write would be made within an op, where copies have no effect."""
+    real = torch.library.get_kernel("aten::_lazy_clone", "CUDA").call_boxed
+
+    def lazy_clone(keys: Any, tensor: Any) -> Any:
+        (clone := real(keys, tensor)).data_ptr()
+        return clone
+
+    _libraries[0].impl("_lazy_clone", lazy_clone, "CUDA", with_keyset=True)
 
 
 def _pass_on_errors_of_replays() -> None:

@@ -22,7 +22,7 @@ _wholes = _Wholes()
 
 def alias(tensor: Any) -> Any:
     """It does not keep the memory alive."""
-    address = tensor.const_data_ptr() if _HAS_CONST_POINTER else tensor.data_ptr()
+    address = tensor.data_ptr()
     if not address:
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=CPU)
     strided, size = _wholes[tensor.dtype]
@@ -34,9 +34,6 @@ def alias(tensor: Any) -> Any:
     return view
 
 
-_HAS_CONST_POINTER = hasattr(torch.Tensor, "const_data_ptr")
-
-
 def on_cpu(value: Any) -> Any:
     """An argument of an op."""
     if isinstance(value, torch.Tensor):
@@ -45,6 +42,10 @@ def on_cpu(value: Any) -> Any:
     if kind is list and value and type(value[0]) is not int:
         return [on_cpu(each) for each in value]
     return CPU if kind is torch.device else value
+
+
+def keywords_on_cpu(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: on_cpu(value) for name, value in kwargs.items()} if kwargs else kwargs
 
 
 def leaves(value: Any) -> list[Any]:

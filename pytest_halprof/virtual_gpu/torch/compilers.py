@@ -5,22 +5,19 @@ from functools import wraps
 from typing import Any, NoReturn
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from pytest_halprof.virtual_gpu.refusals import refuse
 
 
 def bypass_inductor() -> None:
-    """Dynamo and AOTAutograd still make their graphs, whose ops then run one by one."""
+    """Dynamo and AOTAutograd still make their graphs, whose ops then run one by one.
+
+    Those for the CPU too: wherever it finds CUDA, Inductor asks Triton for the driver.
+    """
     module = vars(sys.modules["torch._inductor.compile_fx"])
 
-    @wraps(real := module["compile_fx"])
+    @wraps(module["compile_fx"])
     def compile_fx(graph: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        examples = [node.meta.get("example_value") for node in graph.graph.nodes]
-        if not any(
-            isinstance(x, torch.Tensor) and x.is_cuda for x in tree_leaves([inputs, examples])
-        ):
-            return real(graph, inputs, *args, **kwargs)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     module["compile_fx"] = compile_fx

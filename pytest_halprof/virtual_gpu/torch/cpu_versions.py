@@ -112,6 +112,9 @@ _VERSIONS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_efficient_attention": attention.efficient,
     "_scaled_dot_product_efficient_attention_backward": attention.efficient_backward,
     "native_dropout": _dropout,
+    "_fused_dropout": lambda x, kept, generator=None: _dropout(x, 1 - kept, True),
+    "_linalg_svd": lambda *args, driver=None: aten._linalg_svd(*args),
+    "_linalg_svd.U": lambda *args, driver=None, **outs: aten._linalg_svd(*args, **outs),
     "_softmax": partial(_softmax, aten._softmax.default),
     "_log_softmax": partial(_softmax, aten._log_softmax.default),
     "_softmax_backward_data": partial(_softmax_backward, aten._softmax_backward_data.default),
@@ -120,10 +123,11 @@ _VERSIONS: dict[str, Callable[..., Any]] = {
     "log_sigmoid_backward": _log_sigmoid_backward,
     "native_batch_norm": partial(_batch_norm, aten.native_batch_norm.default),
     "_native_batch_norm_legit": partial(_batch_norm, aten._native_batch_norm_legit.default),
-    "mm.dtype": partial(_with_wider_result, aten.mm, 2),
-    "bmm.dtype": partial(_with_wider_result, aten.bmm, 2),
-    "addmm.dtype": partial(_with_wider_result, aten.addmm, 3),
-    "baddbmm.dtype": partial(_with_wider_result, aten.baddbmm, 3),
+    **{
+        f"{name}.{overload}": partial(_with_wider_result, getattr(aten, name), place)
+        for name, place in {"mm": 2, "bmm": 2, "addmm": 3, "baddbmm": 3}.items()
+        for overload in ("dtype", "dtype_out")
+    },
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
     "_thnn_fused_gru_cell": _gru_cell,

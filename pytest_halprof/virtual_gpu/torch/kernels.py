@@ -5,9 +5,9 @@ makes its allocations, launches, copies and waits, none of which changes a value
 values are stored in its results.
 """
 
-import itertools
+import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch._C._dynamo import eval_frame
 
 from pytest_halprof.virtual_gpu import graphs, refusals, runtime
 from pytest_halprof.virtual_gpu.torch import randomness
-from pytest_halprof.virtual_gpu.torch.aliases import CPU, alias, leaves
+from pytest_halprof.virtual_gpu.torch.aliases import CPU, alias, keywords_on_cpu, leaves
 from pytest_halprof.virtual_gpu.torch.host_code import READS, REPLACED, REWRITTEN, empty_results
 from pytest_halprof.virtual_gpu.torch.values import Arguments, Values, is_number, number_type
 
@@ -34,7 +34,6 @@ _no_overrides = torch._C.DisableTorchFunction
 _library = runtime.quick_library()
 _enter_op, _leave_op = _library.virtual_gpu_enter_op, _library.virtual_gpu_leave_op
 _capture_count = runtime.capture_count()
-_salts = itertools.count(1)
 
 
 class _Thread(threading.local):
@@ -83,27 +82,48 @@ class _Kernel:
             source = randomness.cuda_generator(values.given("generator", args, kwargs))
             if stream is None and source.device.type == "cuda":
                 randomness.reseed(source)
-        computed = None
-        if self._replaced:
-            result, computed = self._replaced(values, args, kwargs)
-        elif self._read and stream is None:
-            computed = values.compute(*values.arguments(args, kwargs))
-            result = self._run_host_code(keys, args, kwargs, self._read(computed, args))
-        else:
-            try:
-                result = self._run_host_code(keys, args, kwargs, 0)
-            except (RuntimeError, IndexError, ValueError) as error:
-                result, computed = self._recover(error, args, kwargs, stream)
+        # The host code may resize what it writes, and so move it, with a copy that has no effect.
+        cpu_args = values.positional(args)
+        storages = _storages(kwargs[name] for name in values.outs) if values.outs else ()
+        result, computed = self._run_host_code_or_stand_in(keys, args, kwargs, stream)
+        for storage, address, size in storages:
+            if storage.data_ptr() != address:
+                ctypes.memmove(storage.data_ptr(), address, size)
         outputs = [kwargs[name] for name in values.outs] if values.outs else result
         if stream is not None:
             self._record(stream, values.arguments(args, kwargs), outputs, source)
             return result
         if computed is None:
-            computed = values.compute(*values.arguments(args, kwargs))
+            computed = self._compute(args, cpu_args, kwargs)
         if values.outs:
             self._store(outputs, computed)
             return result
         return self._store(result, computed) if self._has_results else result
+
+    def _run_host_code_or_stand_in(
+        self, keys: Any, args: Any, kwargs: dict[str, Any], stream: int | None
+    ) -> tuple[Any, Any]:
+        """The result, and its values if they had to be computed already."""
+        values = self._values
+        if self._replaced:
+            return self._replaced(values, args, kwargs)
+        if self._read and stream is None:
+            computed = values.compute(*values.arguments(args, kwargs))
+            return self._run_host_code(keys, args, kwargs, self._read(computed, args)), computed
+        try:
+            return self._run_host_code(keys, args, kwargs, 0), None
+        except (RuntimeError, IndexError, ValueError) as error:
+            return self._recover(error, args, kwargs, stream)
+
+    def _compute(self, args: Any, cpu_args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """`cpu_args` are from before the host code ran."""
+        resized = [at for at in self._values.changed_places if args[at].shape != cpu_args[at].shape]
+        for place in resized:
+            cpu_args[place] = cpu_args[place].clone()
+        computed = self._values.compute(cpu_args, keywords_on_cpu(kwargs))
+        for place in resized:
+            self._store(args[place], cpu_args[place])
+        return computed
 
     def _with_tensors(self, args: Any) -> Any:
         places = self._values.tensor_places
@@ -122,7 +142,9 @@ class _Kernel:
             _this_thread.is_in_op = was_in_op
             _leave_op()
 
-    def _recover(self, error: Exception, args: Any, kwargs: dict[str, Any], stream: Any) -> Any:
+    def _recover(
+        self, error: Exception, args: Any, kwargs: dict[str, Any], stream: Any
+    ) -> tuple[Any, Any]:
         """What host code reads is no real value, so if it then fails, the CPU decides."""
         if stream is not None or not _library.virtual_gpu_op_has_read():
             if "INTERNAL ASSERT" in str(error):
@@ -161,7 +183,7 @@ class _Kernel:
         args = [x.clone() if _is_host_tensor(x) else x for x in args]
         stores = self._has_results or self._values.outs
         places = [alias(x) if getattr(x, "is_cuda", False) else None for x in leaves(outputs)]
-        salt = next(_salts)
+        salt = 1 + graphs.tasks_so_far(stream)
 
         def task() -> None:
             with _no_overrides(), _below_modes():
@@ -175,6 +197,11 @@ class _Kernel:
                         place.copy_(value)
 
         graphs.record(stream, task)
+
+
+def _storages(outputs: Iterable[Any]) -> list[tuple[Any, int, int]]:
+    found = (x.untyped_storage() for x in leaves(list(outputs)) if x.is_cuda and not x.is_sparse)
+    return [(storage, storage.data_ptr(), storage.nbytes()) for storage in found]
 
 
 def _is_host_tensor(value: Any) -> bool:

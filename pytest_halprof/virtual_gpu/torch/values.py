@@ -9,7 +9,7 @@ import torch
 
 from pytest_halprof.virtual_gpu.refusals import refuse
 from pytest_halprof.virtual_gpu.torch import randomness
-from pytest_halprof.virtual_gpu.torch.aliases import CPU, leaves, on_cpu
+from pytest_halprof.virtual_gpu.torch.aliases import CPU, keywords_on_cpu, leaves, on_cpu
 from pytest_halprof.virtual_gpu.torch.cpu_versions import cpu_version
 
 __tracebackhide__ = True
@@ -32,6 +32,11 @@ class Values:
         self._names = [parameter.name for parameter in parameters]
         self.outs = [p.name for p in parameters if p.is_out]
         self._written = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
+        self.changed_places = [
+            place
+            for place, p in enumerate(parameters)
+            if p.name in self._written and not p.kwarg_only and str(p.type) == "Tensor"
+        ]
         self._is_widened = bool(_ALWAYS_WIDENED.search(name))
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
         self._takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
@@ -50,13 +55,16 @@ class Values:
         return args[place] if place < len(args) else kwargs.get(name)
 
     def arguments(self, args: Any, kwargs: dict[str, Any]) -> Arguments:
+        return self.positional(args), keywords_on_cpu(kwargs)
+
+    def positional(self, args: Any) -> list[Any]:
         cpu_args = [on_cpu(value) for value in args]
         if not self._takes_numbers:
             for place in self.tensor_places:
                 if is_number(number := args[place]):
                     exact = torch.tensor(number, dtype=_EXACT[type(number)], device=CPU)
                     cpu_args[place] = exact.to(number_type(args, self.tensor_places, place))
-        return cpu_args, {name: on_cpu(value) for name, value in kwargs.items()} if kwargs else {}
+        return cpu_args
 
     def compute(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Changes in place what the op does. Results for `out=` are returned, and not stored."""

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cupy as cp
 import numpy as np
 import pytest
+from cupyx import jit
 
 from pytest_halprof.errors import VirtualGpuError
 from pytest_halprof.virtual_gpu import refusals
@@ -45,7 +46,7 @@ def test_templates_reductions_and_fused_kernels():
 
     @cp.fuse()
     def total(x):
-        return (x + 1).sum()
+        return cp.sum(x + 1)
 
     assert total(x) == 9
 
@@ -60,6 +61,55 @@ def test_a_modules_kernels_share_its_variables():
     module.get_function("add")((2,), (3,), ())
     module.get_function("get")((1,), (1,), (x := cp.zeros(1, np.int32),))
     assert x.item() == 31
+
+
+@pytest.mark.parametrize(
+    ("declaration", "variable"),
+    [
+        ("__device__ __align__(16) int c[4];", "c[0]"),
+        ("__device__ int c{0};", "c"),
+        ("namespace own { __device__ struct { int a; } c; }", "own::c.a"),
+        ("__device__ int &c() { static int kept; return kept; }", "c()"),
+    ],
+)
+def test_any_variable_is_shared_within_its_module_and_no_further(declaration, variable):
+    code = f"""{declaration}
+        extern "C" __global__ void add() {{ {variable} += 7; }}
+        extern "C" __global__ void get(int *x) {{ *x = {variable}; }}"""
+    for options in (), ("--std=c++17",):
+        module = cp.RawModule(code=code, options=options)
+        module.get_function("add")((1,), (1,), ())
+        module.get_function("get")((1,), (1,), (x := cp.zeros(1, np.int32),))
+        assert x.item() == 7
+
+
+@pytest.mark.parametrize("header", ["", "#include <cupy/complex.cuh>"])
+def test_cudas_macros_and_those_of_options_are_defined(header):
+    body = (
+        "\n#if __CUDA_ARCH__ >= 600 && defined(__CUDACC__)\nx[0] = __CUDA_ARCH__ + ONE + N;\n#endif\n"
+    )
+    assert run(body, options=("--define-macro", "ONE", "-D", "N=2"), before=header)[0] == 803
+
+
+def test_declarations_and_intrinsics_as_people_write_them():
+    body = """static __shared__ int a; __shared__ alignas(16) int b[1];
+        __shared__ extern int pairs[][2];
+        if (t < 2) pairs[t][1] = __activemask(); else pairs[t][1] = __activemask();
+        __syncthreads();
+        x[0] = pairs[0][1], x[1] = pairs[3][1];
+        x[2] = __float2int_rn(3e9f), x[3] = __mul24(0x1000001, int64_t(CUDART_PI_F));"""
+    before = "#include <math_constants.h>\ntypedef long long int64_t;"
+    assert run(body, block=(4,), size=4, shared_mem=32, before=before) == [3, 12, 2**31 - 1, 3]
+
+
+@pytest.mark.filterwarnings("ignore:cupyx.jit")
+def test_kernels_written_in_python():
+    @jit.rawkernel()
+    def twice(x):
+        x[jit.threadIdx.x] *= 2
+
+    twice[1, 3](x := cp.arange(3))
+    assert cp.vectorize(lambda a: a + 1)(x).tolist() == [1, 3, 5]
 
 
 def test_a_changed_header_is_compiled_again(tmp_path):
@@ -95,12 +145,16 @@ def test_threads_of_the_host_launch_at_once():
     [
         ('asm("mov.u32 %0, %%smid;" : "=r"(x[t]));', "the C\\+\\+ compiler says"),
         ("x[t] = tex1Dfetch<int>(0, t);", "tex1Dfetch"),
-        ("__shared__ volatile int s[33]; s[t] = t; x[t] = s[t + 1];", "Add __syncwarp"),
+        (
+            "__shared__ volatile int s[33]; s[t] = t; __threadfence(); x[t] = s[t + 1];",
+            "Add __syncwarp",
+        ),
         ("cooperative_groups::this_grid().sync();", "its blocks wait for each other"),
         ("if (t) __syncwarp(); else __syncthreads();", "wait at different barriers"),
     ],
 )
 def test_what_cannot_be_emulated_is_refused_by_name(body, reason):
+    refusals.take()
     with pytest.raises(VirtualGpuError, match=f"(?s)cannot run the kernel mine: .*{reason}"):
         run(body, grid=(2,), before="#include <cooperative_groups.h>")
     assert refusals.take() == ["the kernel mine"]

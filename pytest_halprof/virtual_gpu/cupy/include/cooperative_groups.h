@@ -30,10 +30,10 @@ template <unsigned width> struct thread_block_tile {
     static unsigned size() { return width; }
     static unsigned thread_rank() { return thread_block::thread_rank() % width; }
     static unsigned meta_group_rank() { return thread_block::thread_rank() / width; }
-    template <class T> static T shfl(T x, int from) { return __shfl_sync(mask(), x, from, width); }
-    template <class T> static T shfl_up(T x, int by) { return __shfl_up_sync(mask(), x, by, width); }
-    template <class T> static T shfl_down(T x, int by) { return __shfl_down_sync(mask(), x, by, width); }
-    template <class T> static T shfl_xor(T x, int by) { return __shfl_xor_sync(mask(), x, by, width); }
+    template <class Value> static Value shfl(Value x, int from) { return __shfl_sync(mask(), x, from, width); }
+    template <class Value> static Value shfl_up(Value x, int by) { return __shfl_up_sync(mask(), x, by, width); }
+    template <class Value> static Value shfl_down(Value x, int by) { return __shfl_down_sync(mask(), x, by, width); }
+    template <class Value> static Value shfl_xor(Value x, int by) { return __shfl_xor_sync(mask(), x, by, width); }
 };
 
 inline thread_block this_thread_block() { return {}; }

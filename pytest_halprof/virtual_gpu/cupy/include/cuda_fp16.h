@@ -8,7 +8,7 @@ struct __half {
 
     __half() = default;
     __half(__half_raw raw) : bits(raw.x) {}
-    template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>> __half(T number) {
+    template <class Value, class = std::enable_if_t<std::is_arithmetic_v<Value>>> __half(Value number) {
         double size = fabs(double(number));
         int exponent = size >= 0x1p-14 ? ilogb(size) : -14;
         // A significand that rounds up to the next power of two carries into the exponent.
@@ -29,8 +29,8 @@ using half = __half;
 
 #define OPERATOR(sign, name)                                                       \
     inline __half name(__half a, __half b) { return float(a) sign float(b); }      \
-    template <class T, class = std::enable_if_t<std::is_same_v<T, __half>>>        \
-    T operator sign(T a, T b) { return name(a, b); }                               \
+    template <class Value, class = std::enable_if_t<std::is_same_v<Value, __half>>>        \
+    Value operator sign(Value a, Value b) { return name(a, b); }                               \
     inline __half &operator sign##=(__half &a, __half b) { return a = name(a, b); }
 OPERATOR(+, __hadd) OPERATOR(-, __hsub) OPERATOR(*, __hmul) OPERATOR(/, __hdiv)
 #undef OPERATOR
@@ -49,3 +49,11 @@ inline short __half_as_short(__half number) { return number.bits; }
 inline __half __ushort_as_half(unsigned short bits) { return __half_raw{bits}; }
 inline __half __short_as_half(short bits) { return __ushort_as_half(bits); }
 inline __half atomicAdd(__half *place, __half value) { return std::exchange(*place, *place + value); }
+
+#define COMPARISON(name, sign) inline bool name(__half a, __half b) { return float(a) sign float(b); }
+COMPARISON(__heq, ==) COMPARISON(__hlt, <) COMPARISON(__hle, <=) COMPARISON(__hgt, >) COMPARISON(__hge, >=)
+#undef COMPARISON
+
+#define FUNCTION(name) inline __half h##name(__half x) { return name(double(x)); }
+FUNCTION(exp) FUNCTION(log) FUNCTION(sqrt) FUNCTION(rsqrt) FUNCTION(sin) FUNCTION(cos)
+#undef FUNCTION

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <limits>
 #include <type_traits>
 #include <utility>
 
@@ -70,7 +71,7 @@ template <class Body> void for_each(dim3 &index, dim3 size, Body body) {
 
 template <auto kernel> struct Launcher;
 template <class... Parameters, void (*kernel)(Parameters...)> struct Launcher<kernel> {
-    static int sizes(size_t *out) { return ((*out++ = sizeof(Parameters)), ..., sizeof...(Parameters)); }
+    static int sizes_of(size_t *out) { return ((*out++ = sizeof(Parameters)), ..., sizeof...(Parameters)); }
 
     template <size_t... places> static void call(std::index_sequence<places...>) {
         kernel(*(std::remove_reference_t<Parameters> *)arguments[places]...);
@@ -78,7 +79,7 @@ template <class... Parameters, void (*kernel)(Parameters...)> struct Launcher<ke
 
     static void thread() { call(std::index_sequence_for<Parameters...>()); }
 
-    template <bool has_fibers> static void grid(const unsigned *size, void **given) {
+    template <bool has_fibers> static void run_grid(const unsigned *size, void **given) {
         gridDim = dim3(size[0], size[1], size[2]), blockDim = dim3(size[3], size[4], size[5]);
         arguments = given;
         for_each(blockIdx, gridDim, [&] {
@@ -91,13 +92,11 @@ template <class... Parameters, void (*kernel)(Parameters...)> struct Launcher<ke
 }  // namespace virtual_gpu
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
-#define EXPORT_VARIABLE(name) \
-    EXPORTED void *const address_of_##name = (void *)&name;
-#define EXPORT_KERNEL(number, ...)                                                                   \
-    using Launcher##number = virtual_gpu::Launcher<&__VA_ARGS__>;                                    \
-    EXPORTED int parameter_sizes_##number(size_t *out) { return Launcher##number::sizes(out); }      \
-    EXPORTED void loop_##number(unsigned *size, void **in) { Launcher##number::grid<false>(size, in); } \
-    EXPORTED void fibers_##number(unsigned *size, void **in) { Launcher##number::grid<true>(size, in); }
+#define EXPORT_KERNEL(n, ...)                                                                 \
+    using Launcher##n = virtual_gpu::Launcher<&__VA_ARGS__>;                                  \
+    EXPORTED int parameter_sizes_##n(size_t *_out) { return Launcher##n::sizes_of(_out); }    \
+    EXPORTED void loop_##n(unsigned *_size, void **_in) { Launcher##n::run_grid<0>(_size, _in); } \
+    EXPORTED void fibers_##n(unsigned *_size, void **_in) { Launcher##n::run_grid<1>(_size, _in); }
 
 [[noreturn]] inline void __trap() { virtual_gpu_trap(); }
 #undef assert

@@ -36,7 +36,8 @@ inline void __threadfence_system() {}
 inline unsigned __ballot_sync(unsigned mask, int holds) {
     return virtual_gpu::lanes_where(mask, holds != 0, [](uint64_t other) { return other != 0; });
 }
-inline unsigned __activemask() { return __ballot_sync(0, true); }
+// The lanes that are at the same place in the source.
+#define __activemask() __match_any_sync(0, __COUNTER__)
 inline int __any_sync(unsigned mask, int holds) { return __ballot_sync(mask, holds) != 0; }
 inline int __all_sync(unsigned mask, int holds) { return !__any_sync(mask, !holds); }
 

@@ -44,6 +44,11 @@ inline double bessel_i(int order, double x) {
     return sum;
 }
 
+template <class Integer> Integer saturated(double x) {
+    using Limits = std::numeric_limits<Integer>;
+    return x != x ? 0 : x <= Limits::min() ? Limits::min() : x >= Limits::max() ? Limits::max() : Integer(x);
+}
+
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline double rcbrt(double x) { return 1 / cbrt(x); }
 inline double normcdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
@@ -85,10 +90,16 @@ template <class T> T __ldg(const T *place) { return *place; }
 
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float __frsqrt_rn(float x) { return virtual_gpu::rsqrt(x); }
 inline float fdividef(float a, float b) { return a / b; }
 inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
 inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
 
+#define TO_INTEGER(T, name, Integer, round) \
+    inline Integer __##T##2##name(T x) { return virtual_gpu::saturated<Integer>(round(x)); }
+#define TO_INTEGERS(T, mode, round)                                                         \
+    TO_INTEGER(T, int_##mode, int, round) TO_INTEGER(T, uint_##mode, unsigned, round)       \
+    TO_INTEGER(T, ll_##mode, long long, round) TO_INTEGER(T, ull_##mode, unsigned long long, round)
 #define ROUNDED_TO_NEAREST(letter, T)                          \
     inline T __##letter##add_rn(T a, T b) { return a + b; }    \
     inline T __##letter##sub_rn(T a, T b) { return a - b; }    \
@@ -96,14 +107,13 @@ inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
     inline T __##letter##div_rn(T a, T b) { return a / b; }    \
     inline T __##letter##rcp_rn(T x) { return 1 / x; }         \
     inline T __##letter##sqrt_rn(T x) { return sqrt(x); }      \
-    inline int __##T##2int_rn(T x) { return rint(x); }         \
-    inline int __##T##2int_rz(T x) { return x; }               \
-    inline int __##T##2int_rd(T x) { return floor(x); }        \
-    inline int __##T##2int_ru(T x) { return ceil(x); }         \
-    inline long long __##T##2ll_rn(T x) { return rint(x); }    \
+    TO_INTEGERS(T, rn, rint) TO_INTEGERS(T, rz, trunc)         \
+    TO_INTEGERS(T, rd, floor) TO_INTEGERS(T, ru, ceil)         \
     inline T __int2##T##_rn(int x) { return x; }
 ROUNDED_TO_NEAREST(f, float) ROUNDED_TO_NEAREST(d, double)
 #undef ROUNDED_TO_NEAREST
+#undef TO_INTEGERS
+#undef TO_INTEGER
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
@@ -111,8 +121,8 @@ inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
-inline int __mul24(int a, int b) { return a * b; }
-inline unsigned __umul24(unsigned a, unsigned b) { return a * b; }
+inline int __mul24(int a, int b) { return (a << 8 >> 8) * (b << 8 >> 8); }
+inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
 inline int __mulhi(int a, int b) { return int64_t(a) * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t(a) * b >> 64; }
