@@ -6,7 +6,7 @@ from itertools import groupby
 from pytest_halprof.model.call_paths import SEPARATOR
 from pytest_halprof.model.counts import COUNTS, OF_COPIES, Count, Unit
 from pytest_halprof.model.figures import Figure, Varying, highest, summed
-from pytest_halprof.model.measured import Site, why_unobserved
+from pytest_halprof.model.measured import Site, warnings_of, why_unobserved
 from pytest_halprof.model.results import Cause, CountChange, Profile
 from pytest_halprof.reports.lines import Line, figure_words, where
 
@@ -30,6 +30,11 @@ def count_failures(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
             finding = "Compiled code now runs eagerly. Fewer" if has_fallen_back else "More"
             yield f"{finding} {subject} than the baseline: {against(change)}"
             yield from cause_lines(change.causes, count.unit, change.calls)
+            if count.name == "compiles":
+                reasons = [
+                    text for text, code in warnings_of(profile).items() if code == "recompile"
+                ]
+                yield from (f"  {reason}" for reason in reasons[:1])
             yield f"  {count.remedy}"
         elif change.verdict == "gone" and count.check in failures:
             reason = why_unobserved(profile, count.name)

@@ -127,6 +127,7 @@ def test_a_recompile_in_each_call_and_the_fall_back_to_eager_fail(scripted):
     scripted.write(source.format(1), header=header)
     message = failure(scripted.check("--halprof-counts-only"))
     assert "More compiles than the baseline: 5 in 20 calls, against 0" in message
+    assert "block (test_it.py:4) was compiled again, since this no longer held: tag ==" in message
     assert "Compiled code now runs eagerly" in message
 
 

@@ -1,9 +1,12 @@
 """Counts PyTorch's explicit waits, its compiles, and the memory and bytes of its ops."""
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import CodeType
 from typing import Any
 from weakref import ref
 
@@ -29,6 +32,7 @@ _RANGES = (
     ("torch.cuda.nvtx", "range_push", "range_pop"),
 )
 _UNTRACED_CALL = "torch._dynamo.eval_frame", "DisableContext.__call__.<locals>._fn"
+_COMPILE_ID = re.compile(r"^\d+/\d+: ")
 _IS_A_GRAPH = "do not trace Dynamo-compiled graph"
 
 
@@ -36,6 +40,7 @@ class Counts:
     def __init__(self, recorder: ExtendedRecorder) -> None:
         self._recorder = recorder
         self._compiled = _graphs_compiled()
+        self._failures = _guard_failures()
         self._storages: dict[int, tuple[int, Callable[[], None], ref[Any]]] = {}
 
     def watch(self) -> None:
@@ -54,6 +59,18 @@ class Counts:
         """Those since this was last called. They count if the recorder is counting."""
         before, self._compiled = self._compiled, _graphs_compiled()
         self._recorder.count("compiles", max(self._compiled - before, 0))
+        if self._compiled != before:
+            self._explain_recompiles()
+
+    def _explain_recompiles(self) -> None:
+        """With Dynamo's own reason. A warning is kept only in a counted call."""
+        before, self._failures = self._failures, _guard_failures()
+        for code, failures in self._failures.items():
+            if len(failures) > len(before.get(code, ())):
+                reason = _COMPILE_ID.sub("", str(failures[-1]).strip().partition("\n")[0])
+                place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+                text = f"{code.co_name} ({place}) was compiled again, since this no longer held: "
+                self._recorder.warn("recompile", text + " ".join(reason.split()))
 
     def note_op(self, inputs: list[Any], result: Any, is_kernel: bool) -> None:
         """An op's own scratch memory is not seen."""
@@ -108,3 +125,8 @@ def _has_memory(tensor: Any) -> bool:
 def _graphs_compiled() -> int:
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     return int(counters.get("stats", {}).get("unique_graphs", 0))
+
+
+def _guard_failures() -> dict[CodeType, list[Any]]:
+    failures = getattr(sys.modules.get("torch._dynamo.utils"), "guard_failures", {})
+    return {code: list(reasons) for code, reasons in failures.items()}
