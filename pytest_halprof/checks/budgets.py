@@ -36,16 +36,16 @@ from pytest_halprof.model.results import BudgetResult, Cause
 
 
 def check_budgets(
-    measured: Measured, budgets: Iterable[Budget], is_virtual: bool = False
+    measured: Measured, budgets: Iterable[Budget], untimed: str | None = None
 ) -> tuple[BudgetResult, ...]:
-    return tuple(_check(measured, b, measure, is_virtual) for b in budgets for measure in b.limits)
+    return tuple(_check(measured, b, measure, untimed) for b in budgets for measure in b.limits)
 
 
-def _check(measured: Measured, budget: Budget, measure: str, is_virtual: bool) -> BudgetResult:
+def _check(measured: Measured, budget: Budget, measure: str, untimed: str | None) -> BudgetResult:
     limit, unit, count = budget.limits[measure], LIMIT_UNITS[measure], COUNT_LIMITS.get(measure)
     result = partial(BudgetResult, selector=str(budget), measure=measure, limit=limit)
-    if is_virtual and unit == "seconds":
-        return result(slots=(), outcome="not_applied", reason="The virtual GPU has no times.")
+    if untimed and unit == "seconds":
+        return result(slots=(), outcome="not_applied", reason=f"There are no times with {untimed}.")
     series: Sequence[float] | None
     slots: tuple[int, ...] = ()
     causes: tuple[Cause, ...] = ()

@@ -48,7 +48,7 @@ def evaluate(
     compared, of_counts = compare(measured, own, tolerance, not policy.counts_only)
     fields = asdict(measured) | compared
     fields["errors"] += subject.errors
-    if policy.is_virtual:  # Its events lie at the CPU's times.
+    if policy.untimed:  # An event's place is a time too.
         fields |= {"timeline": (), "timeline_is_cut": False}
     profile = Profile(
         **fields,
@@ -59,8 +59,7 @@ def evaluate(
         benchmark_only=subject.benchmark_only,
         tolerance=tolerance,
         tolerance_is_marked=subject.tolerance_is_marked,
-        budgets=subject.checked_budgets
-        + check_budgets(measured, subject.budgets, policy.is_virtual),
+        budgets=subject.checked_budgets + check_budgets(measured, subject.budgets, policy.untimed),
     )
     failures = policy.failures(profile)
     warnings = dict(warnings_about(profile, own, policy, subject.is_benchmarked)) | dict(of_counts)

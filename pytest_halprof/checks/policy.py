@@ -50,8 +50,8 @@ class Policy:
     counts_only: bool = False
     shows_times: bool = False
     """Whether to take times even if only counts are gated."""
-    is_virtual: bool = False
-    """Whether the device is the virtual GPU, on which no time is taken even for a budget."""
+    untimed: str | None = None
+    """What has no times, not even for a budget, such as "the virtual GPU"."""
     keeps_results: bool = False
     """Then `halprof update --from` may make a baseline of them."""
     least_seconds: float = 0
@@ -108,7 +108,7 @@ class Policy:
         doubts = {slot.doubt for slot in (*profile.slots, *profile.totals)}
         reasons: Iterable[tuple[object, str]] = (
             (profile.errors, "an error"),
-            (self.is_virtual, "the virtual GPU has no times"),
+            (self.untimed, f"{self.untimed} has no times"),
             (profile.is_whole_test, "--halprof-all gates only counts"),
             (has_no_wall_time(profile) and profile.rounds, "a single call gates only counts"),
             (self.counts_only, "baselines hold counts only"),

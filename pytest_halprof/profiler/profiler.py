@@ -21,6 +21,7 @@ from pytest_halprof.profiler.summary import wall_total
 from pytest_halprof.reports.lines import as_text
 from pytest_halprof.reports.terminal import render_alone
 from pytest_halprof.units import parse_name
+from pytest_halprof.virtual_gpu import DEVICE_NAME
 from pytest_halprof.virtual_gpu.start import has_no_times
 
 __tracebackhide__ = True
@@ -100,7 +101,7 @@ class Profiler:
         is_timed = core.recorder.is_timing
         warnings = {_SINGLE_RUN: "single-run"} if is_timed else {}
         measured = core.measured(wall_total(()), warnings, passes=(1,) * is_timed)
-        policy = Policy(muted=("no-device",), is_virtual=not is_timed)
+        policy = Policy(muted=("no-device",), untimed=None if is_timed else f"the {DEVICE_NAME}")
         return evaluate(Subject(self._title), measured, (), policy)
 
     def name(self, array: _T, name: str) -> _T:

@@ -118,9 +118,10 @@ class ItemProfiler:
             entries, errors = self._store.entries_of(*split_test_id(self.subject.id)), []
         except FileError as error:
             entries, errors = (), [str(error)]
+        rank = self._settings.rank
         subject = replace(
             self.subject,
-            label=label,
+            label=label if rank is None else ", ".join(filter(None, (label, f"rank {rank}"))),
             host_only=options.host_only,
             tolerance=options.tolerance,
             tolerance_is_marked=options.tolerance is not None,
@@ -136,10 +137,10 @@ class ItemProfiler:
         stored = (entry.calls for entry in entries if entry.label == subject.label and entry.calls)
         return replace(
             plan,
-            takes_times=wants_times and not (self.is_rerun or policy.is_virtual),
-            times_fixed_rounds=not policy.is_virtual,
+            takes_times=wants_times and not (self.is_rerun or policy.untimed),
+            times_fixed_rounds=not policy.untimed,
             stored_calls=max(stored, default=None),
-            may_count_fewer=policy.updating,
+            may_count_fewer=policy.updating and self._settings.rank is None,
         )
 
     def _measurement(

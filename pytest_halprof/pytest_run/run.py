@@ -9,6 +9,7 @@ from pytest_halprof.checks.accept import accept_all
 from pytest_halprof.checks.evaluate import with_failed_test
 from pytest_halprof.errors import FileError
 from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
+from pytest_halprof.pytest_run.ranks import Ranks
 from pytest_halprof.pytest_run.settings import Settings
 from pytest_halprof.pytest_run.verdicts import EXPECTS_ANY_FAILURE, ONLY_BASELINE, OUTCOME, Outcome
 from pytest_halprof.reports import github
@@ -29,8 +30,8 @@ _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.N
 
 
 class Run:
-    def __init__(self, settings: Settings, store: Store) -> None:
-        self._settings, self._store = settings, store
+    def __init__(self, settings: Settings, store: Store, ranks: Ranks | None) -> None:
+        self._settings, self._store, self._ranks = settings, store, ranks
         self._spoiled: set[tuple[object, str]] = set()
         self._failed: set[str] = set()
         self._skipped: set[str] = set()
@@ -105,7 +106,15 @@ class Run:
             skipped=tuple(sorted(k for k, yes in self._skipped_ids.items() if yes)),
             switched_off=settings.policy.switched_off,
         )
-        problems = []
+        if self._ranks is None:
+            self._conclude(session, results, was_interrupted)
+        elif (gathered := self._ranks.gather(results)) is not None:
+            self._results = gathered
+            self._conclude(session, gathered, not gathered.finished)
+
+    def _conclude(self, session: pytest.Session, results: Results, was_interrupted: bool) -> None:
+        """Writes the baselines and the reports."""
+        settings, problems = self._settings, []
         if not results.tests and "empty" in settings.policy.fail_on:
             problems.append("Nothing was profiled. Were the halprof tests skipped or deselected?")
         try:
@@ -125,6 +134,8 @@ class Run:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._settings.rank:  # Rank 0 reports for all.
+            return
         terminalreporter.section("halprof")
         in_full = terminalreporter.config.get_verbosity() > 0
         for text, tone in (*render(self._results, terminal_width(), in_full), *self._lines):

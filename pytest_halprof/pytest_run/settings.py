@@ -13,11 +13,13 @@ import pytest
 from pytest_halprof.checks.policy import Policy, parse_fail_on
 from pytest_halprof.errors import UsageError
 from pytest_halprof.pytest_run.project import project_root, relative
+from pytest_halprof.pytest_run.ranks import own_rank
 from pytest_halprof.reports.files import FORMATS, ReportFiles
 from pytest_halprof.reports.github import is_on_github
 from pytest_halprof.storage.store import DEFAULT_FOLDER
 from pytest_halprof.text import storable
 from pytest_halprof.units import parse_tolerance
+from pytest_halprof.virtual_gpu import DEVICE_NAME
 from pytest_halprof.virtual_gpu.start import has_no_times
 
 _GPU = re.compile(r"[0-9]{1,4}|(GPU|MIG)-[0-9A-Za-z/-]{1,60}")
@@ -39,6 +41,8 @@ class Settings:
     packages: tuple[str, ...]
     update_flags: tuple[str, ...]
     """The flags that an update needs in order to write the baseline that this run reads."""
+    rank: int | None = None
+    """Under torchrun."""
     always_reruns: bool = False
     """Whether to count each test a second time, for a comparison that is made elsewhere."""
 
@@ -75,7 +79,9 @@ def read_settings(config: pytest.Config) -> Settings:
     tolerance, what = text("tolerance")
     machine = text("machine")[0]
     reports = ReportFiles(**{name: str(file) for name in FORMATS if (file := path(name))})
-    is_virtual = has_no_times()
+    rank = own_rank()
+    # Ranks must make equally many calls, and a sync of ours could block a send for good.
+    untimed = f"the {DEVICE_NAME}" if has_no_times() else None if rank is None else "torchrun"
     settings = Settings(
         root=root,
         invoked_in=relative(config.invocation_params.dir, root),
@@ -85,9 +91,9 @@ def read_settings(config: pytest.Config) -> Settings:
             fail_on=fail_on,
             tolerance=None if tolerance is None else parse_tolerance(tolerance, what),
             updating=config.getoption("halprof_update"),
-            counts_only=bool(is_virtual or setting("counts_only")[0] or setting("copies_only")[0]),
-            shows_times=not (is_virtual or setting("counts_only")[0]),
-            is_virtual=is_virtual,
+            counts_only=bool(untimed or setting("counts_only")[0] or setting("copies_only")[0]),
+            shows_times=not (untimed or setting("counts_only")[0]),
+            untimed=untimed,
             keeps_results=reports.json is not None,
         ),
         reports=reports,
@@ -97,7 +103,10 @@ def read_settings(config: pytest.Config) -> Settings:
         gpus=_parse_gpus(*text("gpus")),
         packages=tuple(" ".join(config.getini("halprof_modules")).replace(",", " ").split()),
         update_flags=tuple(_update_flags(config)),
+        rank=rank,
     )
+    if rank is not None and getattr(config.option, "numprocesses", None):
+        raise UsageError("Under torchrun, all ranks must run the same test at once. Leave out -n.")
     if settings.folder.exists() and not settings.folder.is_dir():
         raise UsageError(f"{settings.folder} is not a folder. Choose another with --halprof-dir.")
     return config.stash[ADJUST_SETTINGS](settings) if ADJUST_SETTINGS in config.stash else settings

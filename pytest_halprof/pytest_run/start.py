@@ -7,6 +7,7 @@ from pytest_halprof.profiler.discovery import require_all_loaded, watch_for_libr
 from pytest_halprof.pytest_run.gpu_lock import GpuLock
 from pytest_halprof.pytest_run.item_profiler import RunContext
 from pytest_halprof.pytest_run.progress import Progress
+from pytest_halprof.pytest_run.ranks import Ranks
 from pytest_halprof.pytest_run.run import Run
 from pytest_halprof.pytest_run.settings import Settings, read_settings
 from pytest_halprof.pytest_run.verdicts import Verdicts
@@ -27,7 +28,10 @@ def start_run(config: pytest.Config) -> None:
     gates_benchmarks = has_benchmarks and settings.gates_benchmarks
     fixtures = {"halprof", *["benchmark"] * gates_benchmarks}
     context = RunContext(settings, store, Stopping(settings.policy), lock, Progress(config))
-    register(Verdicts(context, fixtures), "halprof-verdicts")
+    ranks = None if settings.rank is None else Ranks(settings.rank)
+    if ranks:
+        register(ranks, "halprof-ranks")
+    register(Verdicts(context, fixtures, ranks), "halprof-verdicts")
     if gates_benchmarks:
         from pytest_halprof.pytest_run.benchmark_fixture import BenchmarkGate
 
@@ -35,7 +39,7 @@ def start_run(config: pytest.Config) -> None:
     only_lists = config.getoption("collectonly") or config.getoption("setuponly", False)
     if hasattr(config, "workerinput") or only_lists:
         return
-    register(run := Run(settings, store), "halprof-run")
+    register(run := Run(settings, store, ranks), "halprof-run")
     register(Controller(settings, store), "halprof-controller")
     if has_benchmarks:
         from pytest_halprof.pytest_run.benchmark_rows import BenchmarkRows

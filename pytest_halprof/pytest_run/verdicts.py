@@ -17,6 +17,7 @@ from pytest_halprof.model.results import Profile
 from pytest_halprof.pytest_run.fixture import PROFILER
 from pytest_halprof.pytest_run.item_profiler import ItemProfiler, RunContext
 from pytest_halprof.pytest_run.project import name_in_module, relative, stable_id
+from pytest_halprof.pytest_run.ranks import Ranks
 from pytest_halprof.pytest_run.rerun import has_hidden_failure, run_again
 from pytest_halprof.pytest_run.whole_tests import WholeTests
 from pytest_halprof.reports.failure import explain
@@ -43,10 +44,10 @@ class Outcome(msgspec.Struct):
 
 
 class Verdicts:
-    def __init__(self, context: RunContext, fixtures: set[str]) -> None:
+    def __init__(self, context: RunContext, fixtures: set[str], ranks: Ranks | None) -> None:
         """`fixtures` are the names of those that measure."""
         self._context, self._settings = context, context.settings
-        self._fixtures = fixtures
+        self._fixtures, self._ranks = fixtures, ranks
         self._whole_tests = WholeTests(context) if self._settings.gates_all else None
 
     def pytest_unconfigure(self) -> None:
@@ -75,6 +76,8 @@ class Verdicts:
         with self._body(item, profiler, sys._getframe(1)):
             yield
         is_due = self._needs_rerun(profiler) and not has_hidden_failure(item)
+        if self._ranks and profiler.profiles and not has_hidden_failure(item):
+            is_due = self._ranks.agree_to_rerun(item, is_due)
         error = self._rerun(item, profiler) if is_due else None
         mistakes = list(self._mistakes(item, profiler))
         causes = [explain(profile) for profile in profiler.profiles if profile.failures]

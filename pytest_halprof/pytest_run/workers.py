@@ -54,7 +54,7 @@ def read_worker_input(config: pytest.Config, text: bytes) -> tuple[Settings, Sto
             "version of pytest-halprof on both."
         ) from None
     settings = given.settings
-    lock = GpuLock(None if settings.policy.is_virtual else given.lock)
+    lock = GpuLock(None if settings.policy.untimed else given.lock)
     if given.baselines is None:
         return settings, Store(settings.folder), lock
     copy = given.copy_of_root and config.invocation_params.dir / given.copy_of_root
