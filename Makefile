@@ -13,6 +13,11 @@ TORCH ?= torch==2.13.0
 # The virtual GPU needs PyTorch's CUDA build, and its tests run other projects' models.
 CUDA_TORCH ?= 'torch==2.14.*' torchvision transformers diffusers expecttest 'cupy-cuda13x==14.2.*'
 CUDA_VENV ?= .venv-cuda
+# For `make test-gpu`: a folder from `make gpu-wheels`, the Python that it is for, and the output.
+WHEELS ?=
+GPU_PYTHON ?= 3.12
+RESULTS ?= build/gpu-results.txt
+LIBCUDA := pytest_halprof/virtual_gpu/_libcuda.abi3.so
 HELPERS := $(wildcard pytest_halprof/*/_*.c pytest_halprof/*/*/_*.c)
 C_SOURCES := $(HELPERS) $(wildcard pytest_halprof/virtual_gpu/libcuda/*)
 # A driver that fails gives its compiler's log, which matters only if no other works.
@@ -23,7 +28,7 @@ pytest = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses=4 --dist=
 demo = $(BIN)/pytest --halprof -rfEs --show-capture=no
 install = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-gpu lint
+.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-gpu gpu-wheels lint
 .PHONY: benchmark benchmark-torch benchmark-virtual-gpu
 
 demo: $(VENV)/has-halide
@@ -48,24 +53,22 @@ test-all: test test-torch
 test-virtual-gpu: $(CUDA_VENV)/has-cuda-torch
 	PYTHONDONTWRITEBYTECODE= $(CUDA_VENV)/bin/pytest --halprof-virtual-gpu tests/virtual_torch $(ARGS)
 
-# Installs nothing, so it needs no network: PYTHON must have CuPy and our dependencies already.
-test-gpu: export HALPROF_TEST_GPU = 1
-test-gpu: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
-test-gpu: export PYTEST_PLUGINS = pytest_halprof.plugin
-test-gpu: export PYTHONPATH := $(CURDIR)$(PYTHONPATH:%=:%)
-test-gpu: $(HELPERS:.c=.abi3.so)
-	@$(PYTHON) -c 'import msgspec, filelock, tabulate, cupy; cupy.cuda.runtime.getDeviceCount()' || \
-	  { echo "This needs an NVIDIA GPU, and in $(PYTHON): CuPy pytest msgspec filelock tabulate"; false; }
-	$(PYTHON) -m pytest -rfEs tests/cupy_backend; status=$$?; \
-	  $(PYTHON) benchmarks/cupy_gpu.py || status=1; \
-	  if $(PYTHON) -c 'import torch' 2>/dev/null; then \
-	    $(PYTHON) -m pytest -rfEs tests/torch_backend || status=1; \
-	    $(PYTHON) benchmarks/torch_ops.py || status=1; \
-	  else echo "$(PYTHON) has no PyTorch, so its tests were left out."; fi; exit $$status
+# Installs nothing, so it needs no network. PYTHON must have CuPy or PyTorch.
+test-gpu:
+	-@$(MAKE) --no-print-directory --keep-going $(HELPERS:.c=.abi3.so) $(LIBCUDA)
+	$(PYTHON) tests/run_on_gpu.py --results '$(RESULTS)' $(if $(WHEELS),--wheels '$(WHEELS)')
+
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --only-binary=:all: --python-version=$(GPU_PYTHON) \
+	  --dest '$(or $(WHEELS),build/wheels)' pytest msgspec filelock tabulate Jinja2
 
 %.abi3.so: %.c
 	$(CC) -shared -fPIC -O2 $< -o $@ \
 	  -I"$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+
+$(LIBCUDA): $(wildcard pytest_halprof/virtual_gpu/libcuda/*)
+	$(CC) -shared -fPIC -O2 -fvisibility=hidden $(filter %.c,$^) -o $@ \
+	  -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic -pthread -ldl
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -1,8 +1,15 @@
 """On a real GPU: our cost per launch, and our func times beside cupyx.profiler.benchmark's."""
 
 import statistics
+import sys
 import time
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
+from gpu_choice import IS_REHEARSAL
+
+if IS_REHEARSAL:
+    import scripted_gpu  # noqa: F401
 
 import pytest_halprof.preload  # noqa: F401
 
@@ -16,7 +23,7 @@ from pytest_halprof.runner.workload import Workload
 
 LAUNCHES = 500
 ROUNDS = 20
-SIZE = 4096
+SIZE = 256 if IS_REHEARSAL else 4096
 
 
 def func_seconds(function, *args) -> dict[str, float]:

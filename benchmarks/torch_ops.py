@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 from statistics import median
 
-import torch
 from tabulate import tabulate
 
 from pytest_halprof.runner.measurement import Measurement
@@ -18,6 +17,8 @@ from pytest_halprof.runner.workload import Workload
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 from torch_device import DEVICE, ON_GPU
+
+import torch  # isort: skip
 
 CALLS, REPEATS = 2000, 15
 COLUMNS = ("alone", "wall round", "synced round", "in slots", "torch.profiler", "with summary")

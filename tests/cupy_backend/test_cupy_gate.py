@@ -8,7 +8,7 @@ import cupy as cp
 import numpy as np
 import pytest
 
-from cuda_device import ON_GPU, PLUGINS, pause_kernel
+from cuda_device import PLUGINS, pause_kernel
 from profiling import NOWHERE, measure, slot
 from projects import copy_samples, failure, passes
 from pytest_halprof.backend_api.contract import BackendContract
@@ -223,7 +223,7 @@ def test_the_samples_skip_without_a_gpu(samples, monkeypatch):
 
 @pytest.mark.usefixtures("_support_on_the_path")
 def test_the_doctors_self_test():
-    prepare = "" if ON_GPU else "import scripted_gpu; "
+    prepare = "import scripted_gpu; " if PLUGINS else ""
     run = "import runpy; runpy.run_module('pytest_halprof.cli.doctor', run_name='__main__')"
     command = [sys.executable, "-c", prepare + run, "cupy"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()

@@ -1,14 +1,13 @@
 """CuPy on the scripted GPU, or on a real one under `make test-gpu`. Import this before CuPy."""
 
-import os
 from functools import cache
 
+from gpu_choice import IS_REHEARSAL, ON_GPU
 from pytest_halprof.profiler.discovery import watch_for_libraries
 
-ON_GPU = os.environ.get("HALPROF_TEST_GPU") == "1"
-PLUGINS = () if ON_GPU else ("-p", "scripted_gpu")
+PLUGINS = () if ON_GPU and not IS_REHEARSAL else ("-p", "scripted_gpu")
 
-if not ON_GPU:
+if PLUGINS:
     import scripted_gpu  # noqa: F401
 _watch = watch_for_libraries()
 import cupy  # noqa: E402

@@ -1,17 +1,21 @@
 """PyTorch on the stand-in, or on a real accelerator under `make test-gpu`."""
 
-import os
+from gpu_choice import IS_REHEARSAL, ON_GPU
+
+if IS_REHEARSAL:
+    import scripted_gpu  # noqa: F401
 
 import torch
 
 import torch_standin
 
-ON_GPU = os.environ.get("HALPROF_TEST_GPU") == "1"
-PLUGINS = () if ON_GPU else ("-p", "torch_standin.plugin")
-
-if ON_GPU:
-    HEAVY_SIDE = 8192
+if IS_REHEARSAL:
+    torch.set_num_threads(1)
+    PLUGINS, HEAVY_SIDE = ("-p", "scripted_gpu"), 1024
+elif ON_GPU:
+    PLUGINS, HEAVY_SIDE = (), 8192
 else:
+    PLUGINS = "-p", "torch_standin.plugin"
     # On a busy machine, PyTorch's threads make a small product as slow as a heavy one.
     torch.set_num_threads(1)
     torch_standin.install()

@@ -73,7 +73,7 @@ def test_a_copy_budget_on_a_cpu_model_is_unobservable_not_met(project):
 
 def test_a_script_that_imports_it_while_it_is_measured(python, tmp_path):
     (tmp_path / "script.py").write_text(
-        "import torch\nfrom torch_device import DEVICE\n"
+        "from torch_device import DEVICE\nimport torch\n"
         "model = torch.nn.Linear(4, 2).to(DEVICE)\nscores = model(torch.ones(4, device=DEVICE))\n"
         "scores.tolist()"
     )

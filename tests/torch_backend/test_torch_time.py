@@ -7,9 +7,12 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from gpu_choice import IS_REHEARSAL
 from profiling import funcs, measure, paths, slot, spend
 from torch_device import DEVICE, ON_GPU, heavy_matrix
 
+# CUDA does not implement the general class.
+Graph = torch.cuda.CUDAGraph if DEVICE.type == "cuda" else getattr(torch.accelerator, "Graph", None)
 WEIGHT = heavy_matrix()
 
 
@@ -83,7 +86,7 @@ def test_compiled_code_that_takes_its_tensors_in_a_dict_is_filed_under_their_dev
 def test_the_wall_time_includes_the_wait_for_the_device():
     profile = measure(lambda: WEIGHT @ WEIGHT)
     assert profile.wall_s > slot(profile, "kernel", "mm").time_s / 2
-    assert profile.pending_s > profile.wall_s / 2
+    assert IS_REHEARSAL or profile.pending_s > profile.wall_s / 2
     assert profile.reference.kernel_s
 
 
@@ -117,7 +120,7 @@ def test_work_on_a_side_stream_is_attributed_to_its_func():
     assert profile.wall_s > seconds(profile, "aside") / 2
 
 
-@pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="it came with PyTorch 2.12")
+@pytest.mark.skipif(not Graph, reason="it came with PyTorch 2.12")
 def test_a_capture_is_not_spoilt_and_its_replay_is_one_kernel():
     stream, other, heavy = torch.Stream(DEVICE), torch.Stream(DEVICE), Heavy()
     with stream:
@@ -127,7 +130,7 @@ def test_a_capture_is_not_spoilt_and_its_replay_is_one_kernel():
         pass
 
     def capture():
-        graph = torch.accelerator.Graph()
+        graph = Graph()
         with stream:
             graph.capture_begin()
             with other:
@@ -143,8 +146,9 @@ def test_a_capture_is_not_spoilt_and_its_replay_is_one_kernel():
     profile = measure(lambda: replay(*capture()))
     (kernel,) = [s for s in profile.slots if s.kind == "kernel" and s.name in ("mm", "<graph>")]
     assert (kernel.name, kernel.func, kernel.count) == ("<graph>", "replay", 1)
-    assert kernel.time_s > 5 * profile.totals[1].time_s
-    assert kernel.time_s > product_seconds() / 2
+    if not IS_REHEARSAL:  # The virtual GPU has finished before the wait begins.
+        assert kernel.time_s > 5 * profile.totals[1].time_s
+        assert kernel.time_s > product_seconds() / 2
 
 
 @pytest.mark.skipif(ON_GPU, reason="it begins the capture behind PyTorch's back")

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-# pytester forgets the modules that a run imported, and this cannot load twice.
+import keep_torch  # noqa: F401
 from pytest_halprof.virtual_gpu import refusals
 
 torch.set_num_threads(1)

@@ -1,7 +1,6 @@
 """Regressions that are planted in a small language model, and must fail on a count."""
 
 import pytest
-import torch
 
 from projects import failure, passes
 
@@ -62,12 +61,6 @@ PLANTS = {
     "losses": ("train", "pass  # train", "kept.append(loss)", "kept", "cross_entropy"),
     "break": ("compiled", "pass  # forward", "torch._dynamo.graph_break()", "graphs", None),
 }
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _compiler():
-    """pytester forgets the modules that a run imported, and the compiler's cannot load twice."""
-    torch.compile(torch.nn.Linear(1, 1).cuda())(torch.ones(1, device="cuda"))
 
 
 @pytest.mark.parametrize(("test", "old", "new", "count", "blamed"), PLANTS.values(), ids=PLANTS)

@@ -16,6 +16,8 @@ _OLDEST = (2, 9)
 def prepare() -> None:
     # PyTorch would replace some of its kernels with Triton's.
     os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"
+    # Inductor's workers would have nothing to compile, and can delay the exit by minutes.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     # It would ask NVML about sharing memory between processes, and crash where there is none.
     os.environ["TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"] = "0"
 

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from cuda_device import pause
+from gpu_choice import IS_REHEARSAL
 from profiling import copies, measure, slot
 
+SIDE = 512 if IS_REHEARSAL else 8192
 LIBRARIES = {
     "cuBLAS": lambda x: x @ x,
     "cuFFT": lambda x: cp.fft.fft2(x),
@@ -31,7 +33,7 @@ def seconds_by_events(function, *args):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_librarys_work_is_attributed_to_its_func_and_not_to_the_next_copy(library):
-    matrix, small = cp.ones((8192, 8192), cp.float32), cp.ones(1)
+    matrix, small = cp.ones((SIDE, SIDE), cp.float32), cp.ones(1)
 
     def stage():
         for _ in range(50 if library == "CUB" else 5):
@@ -63,7 +65,7 @@ def test_attribution_agrees_with_cuda_events():
 
 def test_pinned_and_pageable_copies_are_timed_whole():
     """A copy to pinned memory returns at once, so without a sync it would seem to take no time."""
-    length = 2**28
+    length = 2**24 if IS_REHEARSAL else 2**28
     data = cp.ones(length, cp.uint8)
     hosts = {"pinned": cupyx.zeros_pinned(length, np.uint8), "pageable": np.ones(length, np.uint8)}
     seconds = {}

@@ -85,9 +85,11 @@ def test_any_variable_is_shared_within_its_module_and_no_further(declaration, va
 
 @pytest.mark.parametrize("header", ["", "#include <cupy/complex.cuh>"])
 def test_cudas_macros_and_those_of_options_are_defined(header):
-    body = (
-        "\n#if __CUDA_ARCH__ >= 600 && defined(__CUDACC__)\nx[0] = __CUDA_ARCH__ + ONE + N;\n#endif\n"
-    )
+    body = """
+        #if __CUDA_ARCH__ >= 600 && defined(__CUDACC__)
+        x[0] = __CUDA_ARCH__ + ONE + N;
+        #endif
+    """
     assert run(body, options=("--define-macro", "ONE", "-D", "N=2"), before=header)[0] == 803
 
 

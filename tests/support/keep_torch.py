@@ -1,0 +1,19 @@
+"""pytester forgets the modules that a run imported. Many of PyTorch's cannot be loaded twice."""
+
+import sys
+
+import torch._dynamo  # noqa: F401
+from _pytest.pytester import SysModulesSnapshot
+
+import pytest_halprof.backends.torch.backend  # noqa: F401
+
+_restore = SysModulesSnapshot.restore
+
+
+def _restore_but_for_torch(snapshot):
+    kept = {name: module for name, module in sys.modules.items() if name.startswith("torch.")}
+    _restore(snapshot)
+    sys.modules.update(kept)
+
+
+SysModulesSnapshot.restore = _restore_but_for_torch
