@@ -1,5 +1,6 @@
 """CPU tensors that share the memory of CUDA ones."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,27 +11,26 @@ _FIRST_ADDRESS = 4096
 _MEMORY = torch._C._construct_storage_from_data_pointer(_FIRST_ADDRESS, CPU, 1 << 56)
 
 
-class _Wholes(dict[Any, Any]):
-    def __missing__(self, dtype: Any) -> Any:
-        whole = torch.empty(0, dtype=dtype, device=CPU).set_(_MEMORY, 0, (1,), (1,))
-        self[dtype] = found = whole.as_strided, dtype.itemsize
-        return found
-
-
-_wholes = _Wholes()
+_MOST_KEPT = 20_000
 
 
 def alias(tensor: Any) -> Any:
-    """It does not keep the memory alive."""
-    address = tensor.data_ptr()
-    if not address:
+    """It does not keep the memory alive. It is shared, so its shape must be left as it is."""
+    layout = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    if not layout[0]:  # It is empty, and an op may resize it.
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=CPU)
-    strided, size = _wholes[tensor.dtype]
-    view = strided(tensor.shape, tensor.stride(), (address - _FIRST_ADDRESS) // size)
-    if tensor.is_neg():
-        torch._C._set_neg(view, True)
-    if size > 2 and tensor.is_conj():
-        torch._C._set_conj(view, True)
+    return _view(layout, tensor.is_neg(), tensor.is_conj())
+
+
+# The allocator hands out the same addresses again and again, and making a tensor is slow.
+@lru_cache(_MOST_KEPT)
+def _view(layout: tuple[int, Any, Any, Any], is_negated: bool, is_conjugated: bool) -> Any:
+    address, dtype, shape, strides = layout
+    with torch.inference_mode(False):  # It may be used again outside that mode.
+        view = torch.empty(0, dtype=dtype, device=CPU)
+    view.set_(_MEMORY, (address - _FIRST_ADDRESS) // dtype.itemsize, shape, strides)
+    torch._C._set_neg(view, is_negated)
+    torch._C._set_conj(view, is_conjugated)
     return view
 
 
