@@ -79,6 +79,8 @@ def _follow_ranges() -> None:
 
 def _lend_pointer(library: str) -> None:
     """The library copies it, and from then on tells us of each of its calls."""
+    if library in _lent:  # By another watch. We would take our own pointer for the real one.
+        return
     exports = getattr(sys.modules.get(_LIBRARIES[library]), "__pyx_capi__", {})
     if (ours := hooks.if_installed()) and (capsule := exports.get("get_current_stream_ptr")):
         _lent[library] = capsule, ours.helper.swap(capsule, 0)
