@@ -124,8 +124,16 @@ class Driver:
         fits = all(0 < size <= most for size, most in zip(dimensions, _LARGEST, strict=True))
         threads = dimensions[3] * dimensions[4] * dimensions[5]
         if not fits or threads > _MOST_THREADS or shared_bytes > MOST_SHARED_BYTES:
-            raise sys.modules[_DRIVER].CUDADriverError(_INVALID_VALUE)
+            raise _invalid_value()
         graphs.run_or_record(stream, self._kernels[f].bind(dimensions, parameters))
         call("virtual_gpu_note_launch", stream)
 
     launchCooperativeKernel = launchKernel
+
+
+def _invalid_value() -> Exception:
+    """Its own constructor would ask the driver, in a way that needs more of it than we have."""
+    kind = sys.modules[_DRIVER].CUDADriverError
+    error: Any = kind.__new__(kind, "CUDA_ERROR_INVALID_VALUE: invalid argument")
+    error.status = _INVALID_VALUE
+    return error  # type: ignore[no-any-return]

@@ -47,6 +47,12 @@ def test_random_numbers_follow_their_seed_and_their_distribution(make):
     assert first.var(1) == pytest.approx([1, 1 / 3, 3], rel=0.1)
 
 
+def test_a_descending_sort_is_stable_and_puts_nan_last():
+    values, order = cp.array([1, np.nan, 3, 1]), cp.empty(4, np.intp)
+    cp.cuda.thrust.argsort(values.dtype, order.data.ptr, values.data.ptr, 0, (4,), True)
+    assert order.tolist() == [2, 0, 3, 1]
+
+
 def test_shuffles_and_choices():
     for drawn in cp.random.permutation(50), cp.random.choice(50, 50, replace=False):
         assert sorted(drawn.tolist()) == list(range(50)) != drawn.tolist()

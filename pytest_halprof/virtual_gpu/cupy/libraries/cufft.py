@@ -30,6 +30,8 @@ def exports() -> dict[str, Any]:
         "Plan1d": Plan1d,
         "PlanNd": PlanNd,
         "XtPlanNd": XtPlanNd,
+        "_get_output_shape_and_dtype": _output_form,
+        "_check_output_array": _check_output,
         "getVersion": lambda: 12000,
         "get_current_plan": lambda: getattr(_this_thread, "plan", None),
     }
@@ -48,6 +50,10 @@ class _Plan:
         self._shapes = [halved if is_real and t.kind == "c" else self.shape for t in self._types]
         self._steps = [_steps(shape, 1, prod(shape)) for shape in self._shapes]
         self.last_size = self._shapes[1][-1] if is_real else None
+
+    @classmethod
+    def _create(cls, *args: Any, **kwargs: Any) -> "_Plan":
+        return cls(*args, **kwargs)
 
     def __enter__(self) -> "_Plan":
         _this_thread.plan = self
@@ -78,18 +84,12 @@ class _Plan:
             return np.fft.fftn(given, self.shape, axes)
         return np.fft.ifftn(given, self.shape, axes, "forward")
 
-    def _output_shape(self, a: Any) -> tuple[int, ...]:
-        shape = list(a.shape)
-        if self.last_size is not None:
-            shape[self.last_axis] = self.last_size
-        return tuple(shape)
-
     def get_output_array(self, a: Any, order: str = "C") -> Any:
-        return cupy.empty(self._output_shape(a), self._types[1], order=order)
+        form = _output_form(a, self.fft_type, self.last_axis, self.last_size)
+        return cupy.empty(*form, order=order)
 
     def check_output_array(self, a: Any, out: Any) -> None:
-        if out is not a and (out.shape, out.dtype) != (self._output_shape(a), self._types[1]):
-            raise ValueError("The output's shape or dtype does not fit the plan.")
+        _check_output(a, out, self.fft_type, self.last_axis, self.last_size)
 
 
 class Plan1d(_Plan):
@@ -104,9 +104,10 @@ class Plan1d(_Plan):
 
 class PlanNd(_Plan):
     def __init__(self, shape: Sequence[int], *args: Any) -> None:
-        fft_type, batch, self.order, last_axis, last_size = args[6:]
-        super().__init__(shape, fft_type, batch)
-        self.last_axis, self.last_size = last_axis, last_size
+        super().__init__(shape, args[6], args[7])
+        self._plan_key = (self.shape, *args[:8])
+        if args[8:]:  # Before CuPy 14.3.
+            self.order, self.last_axis, self.last_size = args[8:]
         for end, (stored_shape, step, distance) in enumerate((args[:3], args[3:6])):
             if stored_shape is not None:
                 self._steps[end] = _steps(stored_shape, step, distance)
@@ -115,6 +116,18 @@ class PlanNd(_Plan):
 class XtPlanNd:
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise refuse("cuFFT's XtPlanNd")
+
+
+def _output_form(a: Any, fft_type: int, axis: int, size: int | None) -> tuple[Any, Any]:
+    shape, (given, result) = list(a.shape), _TYPES[fft_type]
+    if given != result:
+        shape[axis] = size
+    return tuple(shape), result
+
+
+def _check_output(a: Any, out: Any, fft_type: int, axis: int, size: int | None) -> None:
+    if out is not a and (out.shape, out.dtype) != _output_form(a, fft_type, axis, size):
+        raise ValueError("The output's shape or dtype does not fit the plan.")
 
 
 def _steps(stored_shape: Sequence[int], step: int, distance: int) -> list[int]:
