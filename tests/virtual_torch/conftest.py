@@ -14,6 +14,6 @@ def _seeded():
 
 @pytest.fixture
 def refused():
-    """Gives what has been refused, and keeps it out of the run's summary."""
+    """Gives what has been refused since it was last called."""
     yield refusals.take
     refusals.take()
