@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, all_suffixes
 from types import ModuleType
@@ -21,6 +22,11 @@ def imported_library(name: str) -> ModuleType | None:
         return None
     file = getattr(module, "__file__", None)
     return module if isinstance(file, str) and file.endswith(tuple(all_suffixes())) else None
+
+
+def deferred_call(package: str, module: str, function: str) -> Callable[[], None]:
+    """A callback whose module is imported only when it is due, since that imports the library."""
+    return lambda: getattr(import_module(f"{package}.{module}"), function)()
 
 
 def add_finder(finder: Any) -> None:

@@ -106,11 +106,7 @@ class Measurement:
         self.recorder.is_timing = plan.rounds is not None and plan.times_fixed_rounds
         call_s = self._make_first_calls(FIRST_CALLS if plan.warmups is None else plan.warmups)
         if plan.rounds is None:
-            calls = plan.counted_calls(call_s)
-            for number in range(1, calls + 1):
-                shows_order = number == 1 and not plan.takes_times
-                kind = Round(keeps_counts=True, keeps_timeline=shows_order)
-                self._counted_call(kind, is_last=number == calls)
+            self._count_calls(plan.counted_calls(call_s), shows_order=not plan.takes_times)
             if not plan.takes_times:
                 return
             self.recorder.is_timing = True
@@ -123,10 +119,13 @@ class Measurement:
             self._calibrate()
         self._load = LoadMeter()
 
+    def _count_calls(self, calls: int, shows_order: bool) -> None:
+        for number in range(1, calls + 1):
+            kind = Round(keeps_counts=True, keeps_timeline=shows_order and number == 1)
+            self._counted_call(kind, is_last=number == calls)
+
     def _count_fixed_rounds(self, rounds: int) -> None:
-        for number in range(1, rounds + 1):
-            kind = Round(keeps_counts=True, keeps_timeline=number == 1)
-            self._counted_call(kind, is_last=number == rounds)
+        self._count_calls(rounds, shows_order=True)
         for _ in range(0 if self._plan.is_single_call else rounds):
             self._round(operator.call, synced=False)
 

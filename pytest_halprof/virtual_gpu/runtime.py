@@ -14,7 +14,6 @@ from pytest_halprof.errors import VirtualGpuError
 REFUSED = 801
 
 _SIGNATURES = {
-    "cudaGetErrorName": (c_char_p, c_int),
     "cudaGetErrorString": (c_char_p, c_int),
     "virtual_gpu_refusal": (c_char_p, c_int),
     "virtual_gpu_enter_op": (c_int, c_int64),

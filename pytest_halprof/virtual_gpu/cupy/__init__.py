@@ -5,7 +5,9 @@ CuPy has a CUDA runtime linked into it, so it is redirected one layer up, in `cu
 
 import os
 from collections.abc import Callable
-from importlib import import_module
+from functools import partial
+
+from pytest_halprof.import_watch import deferred_call
 
 
 def prepare() -> None:
@@ -14,10 +16,7 @@ def prepare() -> None:
     _later("libraries", "stand_in")()
 
 
-def _later(module: str, function: str) -> Callable[[], None]:
-    return lambda: getattr(import_module(f"{__name__}.{module}"), function)()
-
-
+_later = partial(deferred_call, __name__)
 BEFORE: dict[str, Callable[[], None]] = {}
 AFTER = {
     "cupy_backends.cuda.api.runtime": _later("runtime_api", "redirect"),

@@ -10,15 +10,12 @@ from pytest_halprof.virtual_gpu import runtime
 __tracebackhide__ = True
 
 RUNTIME = "cupy_backends.cuda.api.runtime"
-NOT_READY = 600
 
 _library = runtime.library()
-# These two outlive this module's globals, since CuPy frees memory while Python shuts down.
-_word, _reference = ctypes.c_void_p, ctypes.byref
 
 
 def status_of(name: str, *arguments: Any) -> int:
-    words = [_word(each) if isinstance(each, int) else each for each in arguments]
+    words = [ctypes.c_void_p(each) if isinstance(each, int) else each for each in arguments]
     status: int = getattr(_library, name)(*words)
     return status
 
@@ -30,7 +27,7 @@ def call(name: str, *arguments: Any) -> None:
 def result_of(name: str, *arguments: Any, kind: Any = ctypes.c_size_t, place: int = 0) -> Any:
     """For a function that has an address for its result at `place`."""
     result = kind()
-    call(name, *arguments[:place], _reference(result), *arguments[place:])
+    call(name, *arguments[:place], ctypes.byref(result), *arguments[place:])
     return result.value
 
 

@@ -3,12 +3,12 @@
 import os
 import re
 import runpy
-from collections.abc import Callable
-from importlib import import_module
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_halprof.errors import VirtualGpuError
+from pytest_halprof.import_watch import deferred_call
 
 _OLDEST = (2, 9)
 
@@ -42,10 +42,7 @@ def require_cuda_build() -> None:
         )
 
 
-def _later(module: str, function: str) -> Callable[[], None]:
-    return lambda: getattr(import_module(f"{__name__}.{module}"), function)()
-
-
+_later = partial(deferred_call, __name__)
 BEFORE = {"torch": require_cuda_build}
 AFTER = {
     "torch": _later("adapt", "adapt_torch"),

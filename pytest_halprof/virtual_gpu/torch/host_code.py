@@ -12,13 +12,13 @@ from pytest_halprof.virtual_gpu.torch.values import Values
 __tracebackhide__ = True
 
 
-def _length(computed: Any, args: Any) -> int:
+def _length(computed: Any) -> int:
     return len(leaves(computed)[0])
 
 
-READS: dict[str, Callable[[Any, Any], int]] = {
+READS: dict[str, Callable[[Any], int]] = {
     **dict.fromkeys(("nonzero", "_unique", "_unique2", "repeat_interleave"), _length),
-    "bincount": lambda computed, args: max(_length(computed, args) - 1, 0),
+    "bincount": lambda computed: max(_length(computed) - 1, 0),
 }
 """They read the size of their result from the device. This is what they are to find there."""
 

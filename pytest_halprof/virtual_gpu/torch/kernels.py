@@ -109,7 +109,7 @@ class _Kernel:
             return self._replaced(values, args, kwargs)
         if self._read and stream is None:
             computed = values.compute(*values.arguments(args, kwargs))
-            return self._run_host_code(keys, args, kwargs, self._read(computed, args)), computed
+            return self._run_host_code(keys, args, kwargs, self._read(computed)), computed
         try:
             return self._run_host_code(keys, args, kwargs, 0), None
         except (RuntimeError, IndexError, ValueError) as error:

@@ -93,7 +93,7 @@ def _update(out: Array, alpha: Any, term: Array, beta: Any, other: Array) -> Non
 
 def _multiply(types: list[Any], scalars: Any, *args: int) -> None:
     how_a, how_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc = args
-    wide = np.promote_types(types[2], np.float32) if types[2] == "f2" else types[2]
+    wide = np.float32 if types[2] == "f2" else types[2]
     left = _operand(how_a, a, m, k, lda, types[0]).astype(wide, copy=False)
     right = _operand(how_b, b, k, n, ldb, types[1]).astype(wide, copy=False)
     out = matrix(c, m, n, ldc, types[2])
