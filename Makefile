@@ -17,9 +17,10 @@ CUDA_VENV ?= .venv-cuda
 WHEELS ?=
 GPU_PYTHON ?= 3.12
 RESULTS ?= build/gpu-results.txt
-LIBCUDA := pytest_halprof/virtual_gpu/_libcuda.abi3.so
-HELPERS := $(wildcard pytest_halprof/*/_*.c pytest_halprof/*/*/_*.c)
-C_SOURCES := $(HELPERS) $(wildcard pytest_halprof/virtual_gpu/libcuda/*)
+C_FILES := $(wildcard pytest_halprof/*/_*.c pytest_halprof/*/*/_*.c)
+C_FOLDERS := $(addprefix pytest_halprof/,backends/cuda_runtime/native backends/torch/at_runtime/observer virtual_gpu/libcuda)
+C_SOURCES := $(C_FILES) $(wildcard $(C_FOLDERS:=/*))
+FROM_FOLDERS := $(foreach each,$(C_FOLDERS),$(dir $(each))_$(notdir $(each)).abi3.so)
 # A driver that fails gives its compiler's log, which matters only if no other works.
 doctor = $(BIN)/halprof doctor >$(VENV)/doctor.txt 2>&1
 # Each process holds the device libraries, so more than a few gain little. Without bytecode, each of
@@ -28,7 +29,7 @@ pytest = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses=4 --dist=
 demo = $(BIN)/pytest --halprof -rfEs --show-capture=no
 install = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-gpu gpu-wheels lint
+.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-gpu gpu-wheels helpers lint
 .PHONY: benchmark benchmark-torch benchmark-virtual-gpu
 
 demo: $(VENV)/has-halide
@@ -55,20 +56,25 @@ test-virtual-gpu: $(CUDA_VENV)/has-cuda-torch
 
 # Installs nothing, so it needs no network. PYTHON must have CuPy or PyTorch.
 test-gpu:
-	-@$(MAKE) --no-print-directory --keep-going $(HELPERS:.c=.abi3.so) $(LIBCUDA)
+	-@$(MAKE) --no-print-directory --keep-going helpers
 	$(PYTHON) tests/run_on_gpu.py --results '$(RESULTS)' $(if $(WHEELS),--wheels '$(WHEELS)')
 
 gpu-wheels:
 	$(PYTHON) -m pip download --quiet --only-binary=:all: --python-version=$(GPU_PYTHON) \
 	  --dest '$(or $(WHEELS),build/wheels)' pytest msgspec filelock tabulate Jinja2
 
-%.abi3.so: %.c
-	$(CC) -shared -fPIC -O2 $< -o $@ \
-	  -I"$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+# As setup.py builds them, for a machine that cannot install this package.
+helpers: $(C_FILES:.c=.abi3.so) $(FROM_FOLDERS)
+compile = $(CC) -shared -fPIC -O2 -fvisibility=hidden $(filter %.c,$^) -o $@ \
+  -I"$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
-$(LIBCUDA): $(wildcard pytest_halprof/virtual_gpu/libcuda/*)
-	$(CC) -shared -fPIC -O2 -fvisibility=hidden $(filter %.c,$^) -o $@ \
-	  -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic -pthread -ldl
+%.abi3.so: %.c
+	$(compile)
+
+%/_libcuda.abi3.so: LINK_FLAGS = -Wl,-soname,libcuda.so.1 -ldl
+.SECONDEXPANSION:
+$(FROM_FOLDERS): %.abi3.so: $$(wildcard $$(subst /_,/,$$*)/*.[ch])
+	$(compile) -Wl,-Bsymbolic -pthread $(LINK_FLAGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

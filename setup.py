@@ -8,10 +8,17 @@ from setuptools import Extension, setup
 HELPERS = (
     "backends/cupy/_trampolines",
     "backends/halide/_event_log",
+    "profiler/counting/_stack_key",
     "profiler/tracing/_profile_filter",
     "profiler/_relaunch",
     "virtual_gpu/cupy/_forwarders",
 )
+# Each is built from the folder of that name.
+LINUX_HELPERS = {
+    "backends/cuda_runtime/_native": [],
+    "backends/torch/at_runtime/_observer": [],
+    "virtual_gpu/_libcuda": ["-Wl,-soname,libcuda.so.1", "-ldl"],
+}
 
 
 def extension(path, sources, **options):
@@ -20,14 +27,13 @@ def extension(path, sources, **options):
 
 
 extensions = [extension(helper, [f"pytest_halprof/{helper}.c"]) for helper in HELPERS]
-if sys.platform == "linux":
-    virtual_gpu = extension(
-        "virtual_gpu/_libcuda",
-        sorted(glob("pytest_halprof/virtual_gpu/libcuda/*.c")),
-        extra_compile_args=["-fvisibility=hidden"],
-        extra_link_args=["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-pthread"],
-        libraries=["dl"],
-    )
-    extensions.append(virtual_gpu)
+for helper, link_flags in LINUX_HELPERS.items() if sys.platform == "linux" else ():
+    folder = f"pytest_halprof/{helper.replace('/_', '/')}"
+    options = {
+        "depends": glob(f"{folder}/*.h"),
+        "extra_compile_args": ["-fvisibility=hidden"],
+        "extra_link_args": ["-Wl,-Bsymbolic", "-pthread", *link_flags],
+    }
+    extensions.append(extension(helper, sorted(glob(f"{folder}/*.c")), **options))
 
 setup(ext_modules=extensions, options={"bdist_wheel": {"py_limited_api": "cp311"}})

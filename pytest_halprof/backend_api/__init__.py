@@ -74,6 +74,8 @@ class Copy(NamedTuple):
     blocks: bool = False
     """Whether the host waits for it, which adds to `waits`."""
     is_pageable: bool = False
+    origins: tuple[MemoryRange, ...] = ()
+    """If no variable holds the source: the arrays that it was made from, the nearest first."""
 
 
 class PendingEvent(Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -57,6 +58,17 @@ class Launch(NamedTuple):
     finish: Callable[[], object]
 
 
+@dataclass(frozen=True, eq=False)
+class OpName:
+    """Make one for each kind of op, and keep it."""
+
+    device: Device
+    kernel: str | None
+    """The name of its slot, if it has one."""
+    label: str
+    """What its `op_bytes` are stored under: its name and its types."""
+
+
 class ExtendedRecorder(Recorder, Protocol):
     clock: Clock
     needs_times: bool
@@ -75,7 +87,19 @@ class ExtendedRecorder(Recorder, Protocol):
     def count(self, name: str, amount: int = 1, func_id: str | None = None) -> None:
         """`func_id` is the part of a `pipeline` that it belongs to, here and in `allocate`."""
 
-    def allocate(self, size: int, func_id: str | None = None) -> Callable[[], None]: ...
+    def allocate(
+        self, size: int, func_id: str | None = None, place: object = None
+    ) -> Callable[[], None]:
+        """`place` is what `op` has just returned, which saves finding the call path again."""
+
+    def poll_releases(self, poll: Callable[[], None]) -> None:
+        """For a back end that learns of them late. It is called before memory is looked at."""
+
+    def op(self, name: OpName, launches: int, op_bytes: int, elapsed: int | None = None) -> object:
+        """An op with any number of launches. It needs no lock in a call that is not timed."""
+
+    def counts_launches_of(self, library: str) -> None:
+        """Those of a library that has no back end, though they get no slots."""
 
     def open_region(self, name: str, through: str | None = None) -> None:
         """A range begins. It is a region if the user's code has called the module `through`."""
@@ -137,6 +161,13 @@ class ExtendedRecorder(Recorder, Protocol):
 class ExtendedBackend(Backend):
     def set_tracking(self, is_tracking: bool) -> None:
         """Called on the measuring thread, right around a call whose funcs are tracked."""
+
+    def end_call(self) -> None:
+        """Called there as that call ends, under the lock: the last moment to report its events."""
+
+    def needs_tracker(self) -> bool:
+        """Whether it counts `graphs` by functions that it watches."""
+        return False
 
     def follows_threads(self) -> bool:
         """Whether it sees another thread's work only after `enter_thread`."""

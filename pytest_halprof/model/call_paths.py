@@ -50,7 +50,7 @@ def series_inside(
 def shortened(steps: Iterable[Step]) -> list[Step]:
     """With repeated layers folded, and without the steps that the next one implies."""
     kept: list[Step] = []
-    for step in steps:
+    for step in (step for step in steps if not step.is_op):
         name, last = folded(step.name), kept[-1] if kept else None
         if last and last.file is None and name.rpartition(".")[2] == "forward":
             name = last.name
@@ -74,6 +74,15 @@ def by_path(measured: Measured, tallies: Iterable[Tally]) -> dict[str, list[Tall
     return groups
 
 
+def by_op(measured: Measured, tallies: Iterable[Tally]) -> dict[str, list[Tally]]:
+    """In the order in which the ops first ran."""
+    groups: dict[str, list[Tally]] = {}
+    for tally in tallies:
+        if tally.step is not None and (step := measured.steps[tally.step]).is_op:
+            groups.setdefault(step.name, []).append(tally)
+    return groups
+
+
 def compared_calls(measured: Measured, name: str, calls: int | None) -> int:
     """How much of a count's series lies in the first `calls` counted calls."""
     surplus = max((measured.counted_calls or 0) - calls, 0) if calls else 0
@@ -88,14 +97,18 @@ def figures_of(measured: Measured, calls: int | None = None) -> Figures:
     def figures(series: dict[str, tuple[int, ...]]) -> ByCount:
         return {n: figure_of(series[n][: lengths[n]]) for n in observed if series.get(n)}
 
-    paths = {}
-    for path, tallies in sorted(by_path(measured, measured.tallies).items()):
-        amounts = {name: [t.amounts for t in tallies if t.count == name] for name in observed}
-        sums = {n: tuple(add_rounds(parts, lengths[n])) for n, parts in amounts.items() if parts}
-        if of_path := figures({name: series for name, series in sums.items() if any(series)}):
-            paths[path] = of_path
+    def table(groups: dict[str, list[Tally]]) -> dict[str, ByCount]:
+        rows = {}
+        for key, tallies in sorted(groups.items()):
+            amounts = {name: [t.amounts for t in tallies if t.count == name] for name in observed}
+            sums = {n: tuple(add_rounds(each, lengths[n])) for n, each in amounts.items() if each}
+            if row := figures({name: series for name, series in sums.items() if any(series)}):
+                rows[key] = row
+        return rows
+
     return Figures(
         counts={**observed, **figures(measured.count_series)},
         regions={name: figures(series) for name, series in sorted(measured.regions.items())},
-        paths=paths,
+        paths=table(by_path(measured, measured.tallies)),
+        ops=table(by_op(measured, measured.tallies)),
     )

@@ -1,4 +1,4 @@
-"""Counts as they are stored and compared: in all, by region, and by call path."""
+"""Counts as they are stored and compared: in all, by region, by call path and by op."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -24,9 +24,12 @@ class Figures(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
     counts: ByCount = {}
     regions: dict[str, ByCount] = {}
     paths: dict[str, ByCount] = {}
+    ops: dict[str, ByCount] = {}
+    """The `op_bytes` of each kind of op, on all its paths."""
 
     def __post_init__(self) -> None:
-        for figures in (self.counts, *self.regions.values(), *self.paths.values()):
+        tables = self.regions, self.paths, self.ops
+        for figures in (self.counts, *(row for table in tables for row in table.values())):
             for name in figures.keys() - COUNTS.keys():
                 raise ValueError(f"{name!r} is no count that this release of pytest-halprof knows")
 

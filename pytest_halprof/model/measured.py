@@ -77,6 +77,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     func_id: str | None = None
     file: str | None = None
     line: int | None = None
+    is_op: bool = False
+    """Such a step ends a path of `op_bytes`, and is named after the op and its types."""
 
 
 class Tally(Struct, frozen=True):

@@ -190,7 +190,8 @@ class ProfilerCore:
         fields |= recorder.ledger.summary(observed, display_path)
         versions = {version for device in devices for version in device.versions}
         used = (spec for spec in installed().packages if spec.name in fields["backends"])
-        unwatched = list(map(_unobserved_in, sorted(libraries.unwatched)))
+        unwatched = list(map(_unobserved_in, sorted(libraries.unwatched - libraries.counted)))
+        unobserved += map(_without_slots, sorted(libraries.unwatched & libraries.counted))
         warnings = {**remarks.warnings, **dict(self._warnings(slots)), **warnings}
         measured = Measured(
             **fields,
@@ -207,14 +208,14 @@ class ProfilerCore:
                 *remarks.blind_spots,
             ),
             unobserved=(*unobserved, *unwatched),
-            unwatched=tuple(sorted(libraries.unwatched)),
+            unwatched=tuple(sorted(libraries.unwatched - libraries.counted)),
         )
         return replace(measured, regions=region_series(measured, list(self._regions)))
 
     def _needs_tracker(self) -> bool:
         """Without one, a library that is not hooked goes unnoticed, as do watched functions."""
         recorder = self.recorder
-        is_watching = recorder.follows_threads or NVTX in sys.modules
+        is_watching = recorder.needs_tracker or NVTX in sys.modules
         return bool(recorder.needs_funcs or is_watching or self.backends.failures)
 
     def _observed_counts(self, unobserved: list[Unobserved]) -> set[str]:
@@ -250,6 +251,11 @@ class ProfilerCore:
         if busy := ", ".join(s.name for s in slots if s.kind == "func" and s.count is None):
             where = "on a thread that was already running as the call began"
             yield f"Only device time is known for {busy}, {where}.", "busy-thread"
+
+
+def _without_slots(library: str) -> Unobserved:
+    reason = f"{library}'s kernels are counted as launches, but have no slots. Use max_launches."
+    return Unobserved(("kernel",), reason, is_certain=False, counts=())
 
 
 def _unobserved_in(library: str) -> Unobserved:

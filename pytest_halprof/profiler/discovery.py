@@ -28,7 +28,8 @@ class Installed(NamedTuple):
 def installed() -> Installed:
     points, found = list(metadata.entry_points(group=_GROUP)), Installed({}, [])
     if not any(point.value.startswith(backends.__name__) for point in points):  # A source tree.
-        names = (module.name for module in pkgutil.iter_modules(backends.__path__))
+        packages = (module.name for module in pkgutil.iter_modules(backends.__path__))
+        names = (n for n in packages if hasattr(import_module(f"{backends.__name__}.{n}"), "SPEC"))
         points += (metadata.EntryPoint(n, f"{backends.__name__}.{n}:SPEC", _GROUP) for n in names)
     for point in sorted(points, key=lambda p: (not p.value.startswith(backends.__name__), p.name)):
         package = point.dist.name if point.dist else PACKAGE

@@ -116,7 +116,11 @@ class RoundRecorder:
     def end_round(self) -> None:
         with self.lock.mutex:
             now = self.clock()
-            self.is_tracking = False
+            try:
+                for backend in self._backends.extended if self.is_tracking else ():
+                    backend.end_call()
+            finally:
+                self.is_tracking = False
             while self._main.watching:  # After an interrupt.
                 self._main.watching.pop().close()
             self._backends.set_tracking(False)
@@ -197,6 +201,10 @@ class RoundRecorder:
     def follows_threads(self) -> bool:
         return any(backend.follows_threads() for backend in self._backends.extended)
 
+    @property
+    def needs_tracker(self) -> bool:
+        return any(backend.needs_tracker() for backend in self._backends.extended)
+
     def resume(self) -> None:
         """This thread goes on with something that it began before the round."""
         if self.busy_threads.pop(get_ident(), None) and self.is_tracking:
@@ -212,7 +220,7 @@ class RoundRecorder:
             self.has_lost_funcs = True
             self.warn("another-profiler", reason)
             # Such a back end learns of explicit waits and compiled graphs through the tracker.
-            counts = ("waits", "graphs") * self.follows_threads
+            counts = ("waits",) * self.follows_threads + ("graphs",) * self.needs_tracker
             self.unobserved(("func",), reason, (), counts=counts)
             for branch in self.root.descendants():
                 if branch.kind == "func" and branch.count:

@@ -32,7 +32,7 @@ BASELINE = FileKind(
 TIMES_SUFFIX = ".times"
 _FIRST_WITH_TIMES_APART = 4
 # With a line for each key, even while empty, so that a new fact changes one line of the diff.
-_TABLES = ("counts", "regions", "paths", "devices")
+_TABLES = ("counts", "regions", "paths", "ops", "devices")
 
 
 def times_path(path: Path, machine: str) -> Path:

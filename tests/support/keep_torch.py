@@ -5,7 +5,8 @@ import sys
 import torch._dynamo  # noqa: F401
 from _pytest.pytester import SysModulesSnapshot
 
-import pytest_halprof.backends.torch.backend  # noqa: F401
+import pytest_halprof.backends.torch.backend
+import pytest_halprof.backends.torch.modelled.source  # noqa: F401
 
 _restore = SysModulesSnapshot.restore
 

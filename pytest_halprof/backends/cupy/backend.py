@@ -7,15 +7,12 @@ from functools import cache, partial
 from typing import Any
 
 from pytest_halprof.backend_api import (
-    ADDRESSES,
     CalibrationWork,
-    Copy,
     Device,
-    Direction,
     HookError,
-    MemoryRange,
 )
 from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder
+from pytest_halprof.backends.cuda_runtime.copies import Waits, as_copy
 from pytest_halprof.backends.cupy import hooks, memory
 from pytest_halprof.backends.cupy.calibration import CuPyCalibration
 from pytest_halprof.backends.cupy.calls import (
@@ -24,13 +21,10 @@ from pytest_halprof.backends.cupy.calls import (
     MODULE_LOADS,
     WAITS,
     Arguments,
-    Transfer,
 )
 
 __tracebackhide__ = True
 
-_HOST_TO_DEVICE, _DEVICE_TO_HOST, _BY_ADDRESS = 1, 2, 4
-_PAGEABLE_MEMORY, _DEVICE_MEMORY, _MANAGED_MEMORY = 0, 2, 3
 _COUNTED = ("waits", "pageable_copies", "launches", "compiles", "first_compiles", *memory.COUNTED)
 _LEGACY_STREAMS = (0, 1)
 _LIBRARY_LAUNCHES = (
@@ -43,8 +37,6 @@ class _ThreadState(threading.local):
     is_measuring = False
     lookups = 0
     """How often it had asked CuPy for the current stream at its last `synchronize`."""
-    idle_stream: int | None = None
-    """The one that its last call has waited for, by a copy to pageable memory."""
 
 
 class CuPyBackend(ExtendedBackend):
@@ -55,7 +47,7 @@ class CuPyBackend(ExtendedBackend):
         self._memory = memory.Memory(recorder)
         self.pool_hook: object = self._memory
         self._devices: set[int] = set()
-        self._thread = _ThreadState()
+        self._thread, self._waits = _ThreadState(), Waits()
         self._thread.is_measuring = True
 
     def attach(self) -> None:
@@ -73,7 +65,7 @@ class CuPyBackend(ExtendedBackend):
         self._hooks.set_observer(self if synced else None)
 
     def set_tracking(self, is_tracking: bool) -> None:
-        self._thread.idle_stream = None
+        self._waits.idle_stream = None
         if not is_tracking and self._recorder.is_counting:
             self._memory.check_allocator()
 
@@ -117,11 +109,11 @@ class CuPyBackend(ExtendedBackend):
         if name in FREES:
             self._memory.freed(args[0])
             return real(*args)
-        idle_stream, self._thread.idle_stream = self._thread.idle_stream, None
         if name in WAITS:
-            # `get` waits for the stream after a copy that has blocked already. That is one wait.
-            self._recorder.count("waits", (name, args) != ("streamSynchronize", (idle_stream,)))
+            stream = args[0] if name == "streamSynchronize" else None
+            self._recorder.count("waits", self._waits.is_new(stream))
             return real(*args)
+        self._waits.idle_stream = None
         given = dict(zip(CALLS[name].parameters, args, strict=True))
         if self._recorder.is_timing:
             return self._time(name, real, args, given)
@@ -204,42 +196,16 @@ class CuPyBackend(ExtendedBackend):
             )
         elif name == "graphLaunch":
             self._recorder.kernel(device, "<graph>", elapsed)
-        elif describe and (copy := self._as_copy(describe(given))):
-            self._recorder.copy(device, self._with_waits(copy, given.get("stream")), elapsed)
+        elif describe and (copy := as_copy(describe(given), self._memory_type)):
+            if self._recorder.is_counting:
+                copy = self._waits.of_copy(copy, given.get("stream"), self._memory_type)
+            self._recorder.copy(device, copy, elapsed)
         else:
             self._recorder.count("launches", not describe or describe(given).size > 0)
             self._recorder.work(device, elapsed)
 
-    def _as_copy(self, transfer: Transfer) -> Copy | None:
-        kind, size, *addresses = transfer
-        if kind == _BY_ADDRESS:
-            from_device, to_device = map(self._is_on_device, addresses)
-            if from_device == to_device:
-                return None
-            kind = _DEVICE_TO_HOST if from_device else _HOST_TO_DEVICE
-        if kind not in (_HOST_TO_DEVICE, _DEVICE_TO_HOST) or not size:
-            return None
-        source, destination = (
-            MemoryRange(ADDRESSES, address, address + size) if address else None
-            for address in addresses
-        )
-        direction: Direction = "to_device" if kind == _HOST_TO_DEVICE else "to_host"
-        return Copy(direction, int(size), source, destination, may_be_staged=True)
-
-    def _with_waits(self, copy: Copy, stream: int | None) -> Copy:
-        """`stream` is None for a blocking call. A copy to pageable memory blocks in any case."""
-        host = copy.source if copy.direction == "to_device" else copy.destination
-        if host is None or not self._recorder.is_counting:
-            return copy
-        is_pageable = self._runtime.pointerGetAttributes(host.start).type == _PAGEABLE_MEMORY
-        if is_staged := is_pageable and copy.direction == "to_host":
-            self._thread.idle_stream = stream
-        return copy._replace(blocks=stream is None or is_staged, is_pageable=is_pageable)
-
-    def _is_on_device(self, address: int | None) -> bool:
-        if address is None:
-            return True
-        return self._runtime.pointerGetAttributes(address).type in (_DEVICE_MEMORY, _MANAGED_MEMORY)
+    def _memory_type(self, address: int) -> int:
+        return int(self._runtime.pointerGetAttributes(address).type)
 
 
 @cache

@@ -4,16 +4,9 @@ import ctypes
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from pytest_halprof.backends.cuda_runtime.copies import Transfer
+
 Arguments = Mapping[str, Any]
-
-
-class Transfer(NamedTuple):
-    """`kind` is a cudaMemcpyKind. An address is None for a CUDA array, which is on the device."""
-
-    kind: int
-    size: int
-    source: int | None
-    destination: int | None
 
 
 class Call(NamedTuple):

@@ -1,4 +1,4 @@
-"""PyTorch: a dispatch mode sees its ops, and the func tracker its modules."""
+"""PyTorch: its ops are seen `at_runtime` or `modelled`, and its modules by the func tracker."""
 
 from pytest_halprof.backend_api import BackendSpec
 
@@ -6,9 +6,7 @@ SPEC = BackendSpec(
     name="torch",
     library="torch",
     adapter=f"{__name__}.adapter",
-    blind_spots=(
-        "ops and copies inside compiled code, graphs and extensions; their time goes to the func"
-    ),
+    blind_spots="the kernels inside compiled code, graphs and extensions one by one",
     install_hint="Install pytest-halprof with its `torch` extra.",
     device_hint=(
         "A model on the CPU needs no device, and gets its modules' times. Ops and copies need "

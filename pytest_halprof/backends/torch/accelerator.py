@@ -1,7 +1,7 @@
 """The devices that the call has used, and whether they may be waited for."""
 
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -9,9 +9,13 @@ import torch
 
 from pytest_halprof.backend_api import Device
 from pytest_halprof.backend_api.extended import ExtendedRecorder
-from pytest_halprof.backends.torch.counts import COUNTED
 
 __tracebackhide__ = True
+
+_COUNTED = (
+    *("waits", "pageable_copies", "launches", "peak_bytes", "kept_bytes", "op_bytes"),
+    *("compiles", "first_compiles", "graphs"),
+)
 
 
 class Accelerator:
@@ -19,17 +23,30 @@ class Accelerator:
         self._recorder = recorder
         self._used: dict[Any, Device] = {}
         self._captures: set[Any] = set()
+        self._mute: Callable[[bool], None] | None = None
+        self.is_counted_at_runtime = False
+        self.kind: str | None = None
+
+    def count_at_runtime(self, mute: Callable[[bool], None] | None) -> None:
+        """`mute` keeps this thread's waits from being counted. None: ops are modelled."""
+        self._mute, self.is_counted_at_runtime = mute, mute is not None
 
     @property
-    def kind(self) -> str | None:
-        """Such as "cuda". Asking starts no driver, so the process can still fork."""
-        accelerator = torch.accelerator.current_accelerator()
-        kind = accelerator and str(accelerator.type)
-        return None if kind == "cuda" and not _has_cuda_device() else kind
+    def is_used(self) -> bool:
+        return bool(self._used)
+
+    def of(self, tensors: list[Any], wanted: Any = None) -> list[Any]:
+        """The devices of an op with these tensors, and with `device=wanted`."""
+        devices, kind = [tensor.device for tensor in tensors if not tensor.is_cpu], self.kind
+        if isinstance(wanted, torch.device) and wanted.type == kind:
+            index = wanted.index
+            index = torch.accelerator.current_device_index() if index is None else index
+            devices.append(torch.device(wanted.type, index))
+        return [device for device in dict.fromkeys(devices) if device.type == kind]
 
     def use(self, device: Any) -> Device:
         if device not in self._used:
-            self._used[device] = describe(device)
+            self._used[device] = describe(device, self.is_counted_at_runtime)
         self._recorder.saw(self._used[device])
         return self._used[device]
 
@@ -42,10 +59,14 @@ class Accelerator:
         if devices and not (self.joins_graph() or self._recorder.is_capturing()):
             self.wait(devices)
 
-    @staticmethod
-    def wait(devices: Iterable[Any]) -> None:
-        for device in devices:
-            torch.accelerator.synchronize(device.index)
+    def wait(self, devices: Iterable[Any]) -> None:
+        mute = self._mute or bool
+        mute(True)
+        try:
+            for device in devices:
+                _synchronize(device)
+        finally:
+            mute(False)
 
     def joins_graph(self) -> bool:
         """Whether this thread's work is being captured, to run only when that is replayed."""
@@ -74,6 +95,22 @@ class Accelerator:
         return [torch.device(kind, index) for index in indices]
 
 
+def current_kind() -> str | None:
+    """Such as "cuda". Asking starts no driver, so the process can still fork."""
+    accelerator = torch.accelerator.current_accelerator()
+    kind = accelerator and str(accelerator.type)
+    return None if kind == "cpu" or (kind == "cuda" and not _has_cuda_device()) else kind
+
+
+def _synchronize(device: Any) -> None:
+    if device.type != "cuda":
+        torch.accelerator.synchronize(device.index)
+    elif device.index == torch._C._cuda_getDevice():
+        torch._C._cuda_synchronize()
+    else:  # torch.accelerator would create a context on the current device as it returns there.
+        torch.cuda.synchronize(device)
+
+
 def _is_capturing(stream: Any) -> bool:
     """Before PyTorch 2.12 only a device's module can tell, and only of the current stream."""
     if ask := getattr(stream, "is_capturing", None):
@@ -93,11 +130,13 @@ def _has_cuda_device() -> bool:
 
 
 @cache
-def describe(device: Any) -> Device:
+def describe(device: Any, is_counted_at_runtime: bool = False) -> Device:
     module = torch.get_device_module(device.type)
     name = module.get_device_name(device.index) if hasattr(module, "get_device_name") else None
     toolkits = {"CUDA": torch.version.cuda, "HIP": torch.version.hip}
     versions = (f"torch's {toolkit} {number}" for toolkit, number in toolkits.items() if number)
-    return Device(
-        "torch", name or device.type, (f"torch {torch.__version__}", *versions), counts=COUNTED
-    )
+    name, counts = name or device.type, _COUNTED + ("allocations",) * is_counted_at_runtime
+    # The model's launches and memory cannot be compared with the runtime's.
+    is_apart = device.type == "cuda" and not (is_counted_at_runtime or torch.version.hip)
+    kind = f"{name}, modelled" if is_apart else ""
+    return Device("torch", name, (f"torch {torch.__version__}", *versions), True, counts, kind)

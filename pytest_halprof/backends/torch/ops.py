@@ -1,25 +1,25 @@
 """What we need to know of an op before it runs."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-
-from pytest_halprof.backends.torch.transfers import Rule, read_predicate, rule_for
 
 _NO_WORK = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
     *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_", "resize_", "resize_as_"),
     *("record_stream", "is_pinned", "is_same_size", "is_set_to", "_fused_sdp_choice"),
 }
+_TRANSFERS = {"aten::_to_copy", "aten::copy_", "aten::_foreach_copy_", "aten::_local_scalar_dense"}
 
 
 class Op(NamedTuple):
     name: str
     launches: bool = True
     """Not a view or an allocation."""
-    transfers: Rule | None = None
     is_transfer: bool = False
+    """It only copies. Any other op's copies hide in its kernel."""
     is_composite: bool = False
     """Made of other ops. Autograd takes it apart before we see it, except in inference mode."""
     is_custom: bool = False
@@ -31,20 +31,23 @@ class Op(NamedTuple):
 @cache
 def describe_op(op: Any, device_kind: str) -> Op:
     if not isinstance(op, torch._ops.OpOverload):  # Such as cond.
-        return Op(
-            op.name(), transfers=read_predicate if op.name() == "cond" else None, is_custom=True
-        )
+        return Op(op.name(), is_custom=True)
     namespace, _, name = op._schema.name.partition("::")
     is_free = op.is_view or torch.Tag.inplace_view in op.tags or name in _NO_WORK
     keys = "CPU", torch._C._dispatch_key_for_device(device_kind)
     return Op(
         name if namespace == "aten" else f"{namespace}.{name}",
         not is_free and namespace != "prim",
-        *rule_for(op),
+        op._schema.name in _TRANSFERS,
         has_kernel(op, "CompositeImplicitAutograd") and not any(has_kernel(op, k) for k in keys),
         namespace not in ("aten", "prim"),
         not op.is_view and namespace != "prim",
     )
+
+
+def op_label(name: str, dtypes: Iterable[str]) -> str:
+    """Such as `mul[float16, float32]`, by which a promotion shows."""
+    return f"{name}[{', '.join(sorted(dtypes))}]"
 
 
 @cache

@@ -5,7 +5,6 @@ PyTorch's own hooks would switch off fused paths, or cause a recompile. So we wa
 
 import inspect
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from threading import get_ident
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from pytest_halprof.backend_api.extended import ExtendedRecorder, Variables, func_id, func_spellings
+from pytest_halprof.backends.torch.accelerator import Accelerator
 from pytest_halprof.backends.torch.backward import BackwardPass, Call, ForwardCalls
 from pytest_halprof.backends.torch.module_names import ModuleNames, uncompiled
 from pytest_halprof.backends.torch.tensors import nested_tensors
@@ -21,40 +21,43 @@ from pytest_halprof.backends.torch.tensors import nested_tensors
 __tracebackhide__ = True
 
 _MODULE_CALL = "torch.nn.modules.module", "Module._call_impl"
-_COMPILED_CALL = "torch._dynamo.eval_frame", "_TorchDynamoContext.__call__.<locals>.compile_wrapper"
+_COMPILED_CALL = "torch._dynamo.eval_frame", "_TorchDynamoContext.__call__.<locals>.{}"
 _BACKWARD = "torch.autograd.graph", "_engine_run_backward"
 _STEP = "torch.optim.optimizer", "Optimizer.profile_hook_step.<locals>.wrapper"
 _COMPILED = (
     "The kernels and funcs inside compiled code are not seen. Limit the compiled function with "
     "func=, or narrow this budget to eager code with within=."
 )
+_ONLY_EAGER = "only copies that it leaves to eager ops are counted"
 
 
 class Stages:
     def __init__(
         self,
         recorder: ExtendedRecorder,
-        use_devices_of: Callable[[list[Any]], None],
+        accelerator: Accelerator,
         after_compiled_call: Callable[[], None],
     ) -> None:
         self._after_compiled_call = after_compiled_call
-        self._recorder, self._use_devices_of = recorder, use_devices_of
+        self._recorder, self._accelerator = recorder, accelerator
         self._thread = get_ident()
         self.begin_round()
 
     @property
     def is_in_compiled_code(self) -> bool:
-        return self._compiled_depths[get_ident()] > 0
+        return get_ident() in self.compiled_calls
 
     def begin_round(self) -> None:
         """Each round may have a new model, which must get the names of the last."""
         self._names = ModuleNames(self._recorder.values_in_scope)
         self._forward = ForwardCalls()
-        self._compiled_depths: Counter[int] = Counter()
+        self.compiled_calls: list[int] = []
+        """The thread of each one that is running."""
 
     def watch(self) -> None:
         self._recorder.watch(*_MODULE_CALL, self._module)
-        self._recorder.watch(*_COMPILED_CALL, self._compiled)
+        for name in ("compile_wrapper", "_fn"):  # It was renamed in PyTorch 2.8.
+            self._recorder.watch(_COMPILED_CALL[0], _COMPILED_CALL[1].format(name), self._compiled)
         self._recorder.watch(*_BACKWARD, self._backward)
         self._recorder.watch(*_STEP, self._step)
 
@@ -103,20 +106,19 @@ class Stages:
 
     @contextmanager
     def _func(self, identity: str, is_compiled: bool) -> Iterator[None]:
+        recorder, is_exact = self._recorder, self._accelerator.is_counted_at_runtime
         if is_compiled and not identity.endswith(".backward"):
-            self._recorder.blind_spot(
+            recorder.blind_spot(
                 f"torch cannot see inside {func_spellings(identity)[0]}, which is compiled: it is "
-                "one func, and only copies that it leaves to eager ops are counted"
+                f"one func, and {'its kernels have no slots' if is_exact else _ONLY_EAGER}"
             )
-        depths, thread = self._compiled_depths, get_ident()
-        depths[thread] += is_compiled
-        try:
-            with self._recorder.func(identity, is_opaque=is_compiled):
-                if is_compiled:
-                    self._recorder.unobserved(("func", "kernel"), _COMPILED)
-                yield
-        finally:
-            depths[thread] -= is_compiled
+        with ExitStack() as stack:
+            stack.enter_context(recorder.func(identity, is_opaque=is_compiled))
+            if is_compiled:
+                recorder.unobserved(("func", "kernel"), _COMPILED, counts=() if is_exact else None)
+                self.compiled_calls.append(get_ident())
+                stack.callback(self.compiled_calls.remove, get_ident())
+            yield
 
     def _compiled_id(self, function: Any) -> str:
         """A compiled function or module keeps the func id that it has uncompiled."""
@@ -131,7 +133,9 @@ class Stages:
     def _note_devices(self, variables: Variables) -> None:
         given = variables()
         values = given["args"], given["kwargs"], given.get("result")
-        self._use_devices_of(list(nested_tensors(values)))
+        with torch._C.DisableTorchFunction():
+            for device in self._accelerator.of(list(nested_tensors(values))):
+                self._accelerator.use(device)
 
     def _is_measuring(self) -> bool:
         return get_ident() == self._thread

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from pytest_halprof.model.call_paths import (
     SEPARATOR,
+    by_op,
     by_path,
     compared_calls,
     passing_through,
@@ -33,7 +34,8 @@ class Blame:
         if region is not None:
             funcs = region_funcs(measured.slots, region)
             tallies = passing_through(measured.steps, tallies, funcs)
-        return self.among(name, tallies)
+        tallies = [tally for tally in tallies if tally.count == name]
+        return *self._ops(name, tallies if region is None else []), *self.among(name, tallies)
 
     def among(self, name: str, tallies: Iterable[Tally]) -> tuple[Cause, ...]:
         """The paths that have gained, most first."""
@@ -61,6 +63,22 @@ class Blame:
             source, destination = _differing(*(ranked[i][0].split(SEPARATOR) for i in (-1, 0)))
             if source and destination:
                 yield Move(name, amount, SEPARATOR.join(source), SEPARATOR.join(destination))
+
+    def _ops(self, name: str, tallies: list[Tally]) -> Iterator[Cause]:
+        """The first that is new, where a wider type begins, and the one that has gained most."""
+        stored, calls = self._stored or Figures(), compared_calls(self._measured, name, self._calls)
+        causes = []
+        for op, group in by_op(self._measured, tallies).items() if stored.ops else ():
+            figure = figure_of(add_rounds([tally.amounts for tally in group], calls))
+            before = stored.ops.get(op, {}).get(name, 0)
+            routes = (shortened(steps_to(self._measured.steps, tally)) for tally in group)
+            lines = _sites(last for route in routes for last in [s for s in route if s.file][-1:])
+            if summed(figure, calls) > summed(before, calls):
+                causes.append(Cause((op,), lines, lines, figure, before))
+        ranked = sorted(
+            causes, key=lambda c: summed(c.baseline or 0, calls) - summed(c.figure, calls)
+        )
+        yield from dict.fromkeys([cause for cause in causes if not cause.baseline][:1] + ranked[:1])
 
     def _place(
         self, tallies: list[Tally], is_new: bool

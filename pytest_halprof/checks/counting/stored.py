@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from pytest_halprof.model.baseline import DeviceFigures, Entry
 from pytest_halprof.model.call_paths import figures_of
@@ -55,7 +55,7 @@ def accepted_figures(profile: Profile, old: Entry | None) -> Figures:
         (Figures(regions=now.regions), _only(now, COUNTS.keys() - kept), _only(stored, kept))
     )
     regions = {name: f for name, f in merged.regions.items() if name in now.regions}
-    return Figures(counts=merged.counts, regions=regions, paths=merged.paths)
+    return replace(merged, regions=regions)
 
 
 def entry_fields(profile: Profile, old: Entry | None, figures: Figures) -> dict[str, Any]:
@@ -71,7 +71,9 @@ def entry_fields(profile: Profile, old: Entry | None, figures: Figures) -> dict[
         )
         devices[profile.device_kind] = DeviceFigures(**asdict(on_device), versions=versions)
     shared = _only(figures, COUNTS.keys() - _PER_DEVICE)
-    return asdict(shared) | {
+    return {
+        "regions": shared.regions,
+        "paths": shared.paths,
         "counts": {name: figure for name, figure in shared.counts.items() if name not in OF_COPIES},
         "calls": calls,
         "devices": dict(sorted(devices.items())),
@@ -96,7 +98,8 @@ def _only(figures: Figures, names: Collection[str]) -> Figures:
         return {key: row for key, row in rows if row}
 
     counts = chosen({"": figures.counts}).get("", {})
-    return Figures(counts=counts, regions=chosen(figures.regions), paths=chosen(figures.paths))
+    regions, paths, ops = map(chosen, (figures.regions, figures.paths, figures.ops))
+    return Figures(counts=counts, regions=regions, paths=paths, ops=ops)
 
 
 def _merged(parts: Iterable[Figures]) -> Figures:
@@ -114,4 +117,5 @@ def _merged(parts: Iterable[Figures]) -> Figures:
         counts=joined([{"": part.counts} for part in listed])[""],
         regions=joined([part.regions for part in listed]),
         paths=joined([part.paths for part in listed]),
+        ops=joined([part.ops for part in listed]),
     )

@@ -1,13 +1,13 @@
 """What each call path has added to each count, in each counted call."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.measured import Step, Tally, compact
 from pytest_halprof.model.names import func_spellings
-from pytest_halprof.profiler.counting.memory import DeviceMemory
+from pytest_halprof.profiler.counting.memory import DeviceMemory, positive
 from pytest_halprof.profiler.counting.paths import Path
 from pytest_halprof.text import storable
 
@@ -19,7 +19,7 @@ class Ledger:
         self.memory = DeviceMemory()
         self.is_open = self.is_first_call = self.allocates_on_threads = False
         self.first_calls = self.calls = 0
-        self._now: Counter[tuple[str, Path]] = Counter()
+        self._now: dict[tuple[str, Path], int] = defaultdict(int)
         self._first_compiles: Counter[Path] = Counter()
         self._series: dict[str, list[int]] = {name: [] for name in COUNTS}
         self._by_path: dict[tuple[str, Path], dict[int, int]] = {}
@@ -30,12 +30,13 @@ class Ledger:
         self.is_open, self.is_first_call = True, is_first_call
 
     def add(self, name: str, path: Path, amount: int) -> None:
-        self._now[name, path] += amount
+        if amount:
+            self._now[name, path] += amount
 
     def close(self, keeps: bool) -> None:
         if not self.is_open:
             return
-        self.is_open, now, self._now = False, self._now, Counter()
+        self.is_open, now, self._now = False, self._now, defaultdict(int)
         if not keeps:
             self.allocates_on_threads = False
             self.memory.take_kept(collects=False)
@@ -48,7 +49,7 @@ class Ledger:
             self._first_compiles.update(by_count["compiles"])
             return
         self.calls += 1
-        self._keep("peak_bytes", self.memory.peak, +self.memory.at_peak)
+        self._keep("peak_bytes", self.memory.peak, positive(self.memory.at_peak))
         for name, amounts in by_count.items():
             if name not in _MEASURED_APART:
                 self._keep(name, sum(amounts.values()), amounts)
@@ -107,11 +108,12 @@ class Ledger:
 def _step(path: Path, indices: dict[Path, int], display_path: Callable[[str], str]) -> Step:
     assert path.place is not None
     assert path.parent is not None
-    func, name, file, line = path.place
+    func, name, file, line, is_op = path.place
     return Step(
         storable(func_spellings(func.id)[0] if func and not name else name),
         indices.get(path.parent),
         func.id if func else None,
         file and storable(display_path(file)),
         line,
+        is_op,
     )

@@ -106,7 +106,9 @@ def name_buffer(
         if name in held
     }
     tiers = [explicit.located(), _locate_all(variables, finders), _locate_all(attributes, finders)]
-    source, operand = copy.source, None
+    sources = (copy.source, *copy.origins)
+    named = (each for each in sources if any(_holder(each, tier) for tier in tiers))
+    source, operand = next(named, copy.source), None
     expression = running_expression(scope[0]) if scope else Expression()
     if copy.may_be_staged and not any(_holder(source, tier) for tier in tiers):
         operand, source = _source_by_call(copy, expression, variables, finders)

@@ -37,6 +37,8 @@ class LibraryUse:
     def __init__(self, measured: object, user_code: UserCode) -> None:
         self.packages: set[str] = set()
         self.unwatched: set[str] = set()
+        self.counted: set[str] = set()
+        """Those among them whose launches a back end counts."""
         self.is_thorough = False
         """Whether to look inside variables too, for a library that runs no Python code."""
         self._user_code = user_code

@@ -4,6 +4,7 @@
 
 #include <fnmatch.h>
 #include <link.h>
+#include <search.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -91,6 +92,15 @@ static void *replacement(const char *name) {
     return REPLACEMENTS[row].function;
 }
 
+static int compare(const void *a, const void *b) { return (a > b) - (a < b); }
+
+/* If it holds another address now, that is a hook which goes on to ours. */
+static bool was_replaced(void **place) {
+    static void *places;
+    bool is_known = tfind(place, &places, compare);
+    return tsearch(place, &places, compare), is_known;
+}
+
 static void replace_in(uintptr_t base, const ElfW(Dyn) *dynamic) {
     uintptr_t values[DT_NUM] = {0}, page = sysconf(_SC_PAGESIZE);
     for (; dynamic->d_tag != DT_NULL; dynamic++) {
@@ -108,7 +118,7 @@ static void replace_in(uintptr_t base, const ElfW(Dyn) *dynamic) {
             if (symbol->st_shndx != SHN_UNDEF) continue;
             void *ours = replacement((char *)values[DT_STRTAB] + symbol->st_name);
             void **place = (void **)(base + entry->r_offset);
-            if (!ours || *place == ours) continue;
+            if (!ours || *place == ours || was_replaced(place)) continue;
             if (!mprotect((void *)((uintptr_t)place & -page), page, PROT_READ | PROT_WRITE)) *place = ours;
         }
     }

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.virtual_gpu import runtime
 from pytest_halprof.virtual_gpu.torch.aliases import leaves
 from pytest_halprof.virtual_gpu.torch.values import Values
 
@@ -42,9 +41,9 @@ def _as_cudnn(values: Values, args: Any, kwargs: dict[str, Any]) -> tuple[Any, A
             )
     computed = values.compute(*values.arguments(args, kwargs))
     result = empty_results(computed, first.device, first.dtype)
-    stream = torch._C._cuda_getCurrentRawStream(first.device.index)
-    for _ in range(sum(each is not None for each in leaves(result)) + len(others) - 1):
-        runtime.quick_library().virtual_gpu_note_launch(stream)
+    outputs = [each for each in leaves(result) if each is not None]
+    for output in outputs + outputs[:1] * (len(others) - 1):
+        output.fill_(1)
     return result, computed
 
 

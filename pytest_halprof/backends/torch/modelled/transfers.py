@@ -1,6 +1,7 @@
 """What each op moves between the host and a device."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -16,14 +17,13 @@ _COUNT_BYTES, _INDEX_BYTES = 4, 8
 _MASKS = torch.bool, torch.uint8
 
 
-def rule_for(op: Any) -> tuple[Rule | None, bool]:
-    """The op's rule, and whether it only copies. Otherwise its copies hide in a kernel."""
-    name = op._schema.name
-    if name in _TRANSFERS:
-        return _TRANSFERS[name], True
-    if name in _HIDDEN:
-        return _HIDDEN[name], False
-    return _count if torch.Tag.dynamic_output_shape in op.tags else None, False
+@cache
+def rule_for(op: Any) -> Rule | None:
+    if not isinstance(op, torch._ops.OpOverload):
+        return _predicate if op.name() == "cond" else None
+    return _RULES.get(
+        op._schema.name, _count if torch.Tag.dynamic_output_shape in op.tags else None
+    )
 
 
 def _transfer(source: Any, destination: Any, non_blocking: bool) -> Iterator[Copy]:
@@ -88,7 +88,7 @@ def _item(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iterator[
     return _read_back(args[0], args[0].element_size())
 
 
-def read_predicate(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iterator[Copy]:
+def _predicate(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iterator[Copy]:
     if isinstance(args[0], torch.Tensor):
         yield from _item(args, kwargs, result)
 
@@ -135,13 +135,11 @@ def _index_put(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Iter
     yield from _index(args, kwargs, result)
 
 
-_TRANSFERS: dict[str, Rule] = {
+_RULES: dict[str, Rule] = {
     "aten::_to_copy": _to_copy,
     "aten::copy_": _copy,
     "aten::_foreach_copy_": _copy_each,
     "aten::_local_scalar_dense": _item,
-}
-_HIDDEN: dict[str, Rule] = {
     "aten::equal": _equal,
     "aten::allclose": _all_close,
     "aten::masked_select": _masked_select,

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from pytest_halprof.backend_api.patching import try_at_each_event
-from pytest_halprof.backends.torch.mode import MODE
+from pytest_halprof.backends.torch.modelled.mode import MODE
 
 __tracebackhide__ = True
 

@@ -1,8 +1,7 @@
 """Passes this thread's ops to a handler, so that they compute what they would without it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from types import CodeType
 from typing import Any
 
 import torch
@@ -138,11 +137,3 @@ def uploading_by_op(is_on: bool) -> Iterator[None]:
         yield
     finally:
         _C._set_only_lift_cpu_tensors(before)
-
-
-def hide_from_compiler(codes: Iterable[CodeType]) -> None:
-    """Inside a compiled function, it would compile these too, and all that they call."""
-    frames = _C._dynamo.eval_frame
-    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for code in (*codes, Mode.__torch_dispatch__.__code__):
-        frames.set_code_exec_strategy(code, skip)

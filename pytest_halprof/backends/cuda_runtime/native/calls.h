@@ -1,0 +1,34 @@
+/* What a listener is told of each CUDA call that is forwarded. Mirrored in functions.py. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    LAUNCH,
+    COPY,
+    WAIT,
+    ALLOCATION,
+    BEGIN_CAPTURE,
+    END_CAPTURE,
+    LOOKUP, /* Such as dlsym. */
+    LOAD,   /* Of a library. */
+} CallKind;
+
+typedef struct {
+    CallKind kind;
+    bool is_in_allocator; /* It may hold a lock, so no Python may run. */
+    bool has_stream;
+    uintptr_t stream;
+    /* Of a copy. `direction` is a cudaMemcpyKind, and the types are cudaMemoryTypes. */
+    int direction, source_type, destination_type;
+    uintptr_t source, destination, size;
+} Call;
+
+/* Its functions are called on any thread, with or without the GIL. Work that joins a graph which is
+ * being captured is left out. */
+typedef struct {
+    bool (*is_listening)(void);
+    void (*before)(const Call *);
+    void (*after)(const Call *, bool has_succeeded);
+    void (*loaded)(void);
+} Listener;

@@ -1,0 +1,18 @@
+#include "module.h"
+
+static PyMethodDef methods[] = {
+    {"add_forwarder", add_forwarder, METH_VARARGS, NULL},
+    {"substitute", substitute, METH_VARARGS, NULL},
+    {"set_queries", set_queries, METH_VARARGS, NULL},
+    {"set_listener", set_listener, METH_O, NULL},
+    {"captures", count_captures, METH_NOARGS, NULL},
+    {"libraries", list_libraries, METH_NOARGS, NULL},
+    {"imports", list_imports, METH_VARARGS, NULL},
+    {"find_word", find_word, METH_VARARGS, NULL},
+    {"write_word", write_word, METH_VARARGS, NULL},
+    {NULL},
+};
+
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModule_Create(&module); }
