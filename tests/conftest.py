@@ -29,6 +29,8 @@ collect_ignore += [] if find_spec("torch") else ["torch_backend"]
 
 # These need a process of their own, started with --halprof-virtual-gpu: `make test-virtual-gpu`.
 collect_ignore += [] if has_no_times() else ["virtual_torch"]
+# And these one that is started with `-p bare_gpu`: `make test-cuda-torch`.
+collect_ignore += [] if "bare_gpu" in sys.modules else ["cuda_torch"]
 
 # pytester forgets the modules that a run imported, and extension modules cannot load twice.
 # The imports are optional because `make test-gpu` needs neither PyOpenCL nor Hypothesis.
@@ -43,7 +45,7 @@ for name in (
     if not name.endswith(
         ("__main__", ".prune", ".preload", ".update_from", "._libcuda")
     ) and not any(part in name for part in (".torch.", ".virtual_gpu.cupy.")):
-        with suppress(ModuleNotFoundError):
+        with suppress(ImportError):
             importlib.import_module(name)
 
 with suppress(ModuleNotFoundError):

@@ -121,14 +121,12 @@ class ProfilerLock:
 
     @contextmanager
     def released(self) -> Iterator[None]:
-        depth = self._states[get_ident()].depth
-        for _ in range(depth):
-            self.mutex.release()
+        """Lets go of the hold that was taken last."""
+        self.mutex.release()
         try:
             yield
         finally:
-            for _ in range(depth):
-                self.mutex.acquire()
+            self.mutex.acquire()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         state = self._states[get_ident()]

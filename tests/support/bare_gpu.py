@@ -6,12 +6,23 @@ Nothing but PyTorch's own host code takes time. Import it before PyTorch, or pas
 
 import ctypes
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_halprof.virtual_gpu import runtime
+from pytest_halprof.virtual_gpu.torch import prepare
 
-os.environ["TORCH_DISABLE_NATIVE_JIT"] = os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+prepare()
 LIBRARY = runtime.library()
+# Triton links its launchers against the driver, and keeps them with its kernels.
+_FOLDER = Path(__file__).parents[2] / "build" / "bare-gpu" / Path(sys.prefix).name
+_FOLDER.mkdir(parents=True, exist_ok=True)
+for name in ("libcuda.so", "libcuda.so.1"):
+    with suppress(FileExistsError):
+        (_FOLDER / name).symlink_to(LIBRARY._name)
+os.environ["TRITON_LIBCUDA_PATH"] = str(_FOLDER)
+os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(_FOLDER / "cache")
 
 import torch  # noqa: E402
 

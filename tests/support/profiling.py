@@ -68,8 +68,16 @@ def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **o
 def count(function, *args, calls=5, rounds=None, warmup=None, setup=None):
     """As under --halprof-counts-only."""
     plan = Plan(rounds, warmup, takes_times=False, stored_calls=calls)
-    workload, options = Workload(function, args, setup=setup), {"needs_times": False}
-    with Measurement(workload, plan, NOWHERE, calibrates=False, **options) as running:
+    return _counted(Workload(function, args, setup=setup), plan)
+
+
+def count_once(function):
+    """One call, with no sync injected."""
+    return _counted(Workload(function), Plan(1, 0, takes_times=False, times_fixed_rounds=False))
+
+
+def _counted(workload, plan):
+    with Measurement(workload, plan, NOWHERE, calibrates=False, needs_times=False) as running:
         return evaluate(Subject(""), running.sample(), (), Policy(muted=("no-device",)))
 
 

@@ -1,6 +1,7 @@
 """Compares PyTorch's own OpInfo operators on the virtual GPU and on the CPU, in float32."""
 
 import itertools
+import random
 import warnings
 
 import torch
@@ -8,6 +9,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 from pytest_halprof.virtual_gpu import refusals
+from runtime_log import counted_as_logged
 
 _BATCH_NORMS = ("native_batch_norm", "native_batch_norm_legit")
 _UNINITIALIZED = ("empty", "new_empty")
@@ -25,14 +27,12 @@ def operators():
 
 def compare(op, most_samples=None):
     """Returns "same", "random" or "refused", or raises."""
-    differentiates = op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
     outcome = "same"
     refusals.take()
     try:
         with warnings.catch_warnings(action="ignore"):
-            samples = op.sample_inputs("cuda", torch.float32, requires_grad=differentiates)
-            for sample in itertools.islice(samples, most_samples):
-                if _compare_sample(op, (sample.input, sample.args, sample.kwargs)):
+            for given in itertools.islice(_samples(op), most_samples):
+                if _compare_sample(op, given):
                     outcome = "random"
     except Exception as error:
         if refusals.take() and "The virtual GPU cannot run" in f"{error} {error.__cause__}":
@@ -41,10 +41,43 @@ def compare(op, most_samples=None):
     return outcome
 
 
+def compare_counts(op, most_samples):
+    """Counts samples forward and backward. Returns how many of them could run, or raises."""
+    done = 0
+    refusals.take()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            samples = list(_samples(op))
+            for given in random.Random(0).sample(samples, min(len(samples), most_samples)):
+                _count_sample(op, given)
+                done += 1
+    except Exception:
+        if not refusals.take():
+            raise
+    return done
+
+
+def _samples(op):
+    differentiates = op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
+    for sample in op.sample_inputs("cuda", torch.float32, requires_grad=differentiates):
+        is_half = op.name == "_softmax_backward_data" and sample.args[-1] is torch.float16
+        if not is_half:
+            yield sample.input, sample.args, sample.kwargs
+
+
+def _count_sample(op, given):
+    def run():
+        torch.manual_seed(0)
+        results.append(_with_gradients(given, tree_leaves(op(given[0], *given[1], **given[2]))))
+
+    results = []
+    counted_as_logged(run)
+    if not op.name.startswith(_UNINITIALIZED):
+        torch.testing.assert_close(results[-1], results[-2], rtol=0, atol=0, equal_nan=True)
+
+
 def _compare_sample(op, given):
     """Random values cannot be the CPU's, so they must only follow the seed."""
-    if op.name == "_softmax_backward_data" and given[1][-1] is torch.float16:
-        return False  # This sample is not float32.
     on_cpu = tree_map(_on_cpu, given)
     actual, is_random = _run(op, given)
     expected, _ = _run(op, on_cpu)
@@ -67,6 +100,10 @@ def _run(op, given):
     generator, offsets = torch.cuda.default_generators[0], []
     with _WatchOffsets(generator, offsets):
         results = tree_leaves(op(first, *args, **kwargs))
+    return _with_gradients(given, results), any(offsets)
+
+
+def _with_gradients(given, results):
     outputs = [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad]
     inputs = [x for x in tree_leaves(given) if isinstance(x, torch.Tensor) and x.requires_grad]
     if outputs and inputs:
@@ -74,7 +111,7 @@ def _run(op, given):
         loss = sum((_dense(x).abs() ** 2).sum() for x in outputs)
         results += torch.autograd.grad(loss, inputs, allow_unused=True)
     kept = [x for x in results if isinstance(x, torch.Tensor | int | float | complex)]
-    return [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in kept], any(offsets)
+    return [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in kept]
 
 
 class _WatchOffsets(torch.overrides.TorchFunctionMode):

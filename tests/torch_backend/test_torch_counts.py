@@ -83,7 +83,8 @@ def test_memory_and_bytes_are_those_of_the_ops_tensors(run):
 
     counts = run(step).counts
     assert (counts["peak_bytes"], counts["kept_bytes"]) == (2 * 1024 + 4, 4)
-    assert (counts["op_bytes"], counts["waits"], counts["allocations"]) == (7 * 1024 + 4, 0, None)
+    assert (counts["op_bytes"], counts["waits"]) == (7 * 1024 + 4, 0)
+    assert counts["allocations"] == (0 if ON_GPU else None)
 
 
 def test_a_list_of_losses_keeps_their_graphs():
@@ -96,7 +97,7 @@ def test_a_list_of_losses_keeps_their_graphs():
     assert [count(step, detaches).counts["kept_bytes"] for detaches in (True, False)] == [4, 1028]
 
 
-def test_compiles_and_graph_breaks_are_counted_and_what_is_hidden_is_null():
+def test_compiles_and_graph_breaks_are_counted_and_what_the_model_misses_is_null():
     def block(x, breaks):
         x = x + 1
         if breaks:
@@ -107,8 +108,9 @@ def test_compiles_and_graph_breaks_are_counted_and_what_is_hidden_is_null():
         torch._dynamo.reset()
         profile = count(torch.compile(block, backend="eager"), on_device(4), breaks)
         names = "graphs", "first_compiles", "compiles", "launches", "peak_bytes"
-        assert [profile.counts[name] for name in names] == [1 + breaks, 1 + breaks, 0, None, None]
-    assert "inside compiled code" in budget(profile, max_launches=100).reason
+        inside = (2, 32) if ON_GPU else (None, None)
+        assert [profile.counts[name] for name in names] == [1 + breaks, 1 + breaks, 0, *inside]
+    assert ON_GPU or "inside compiled code" in budget(profile, max_launches=100).reason
 
 
 def test_a_recompile_in_each_call_and_the_fall_back_to_eager_fail(scripted):

@@ -91,13 +91,19 @@ def test_the_doctors_self_test(python):
 
 
 def test_an_older_version_fails_only_the_calls_that_use_it(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.8.0+cu126")
+    monkeypatch.setattr(torch, "__version__", "2.5.1+cu124")
     model, data = torch.nn.Tanh(), torch.ones(2).to(DEVICE)
     for call in ((model, data), (lambda: data @ data,), (operator.neg, data)):
         profile = measure(*call)
         assert profile.backends == ()
-        assert profile.errors[0].startswith("PyTorch 2.8.0+cu126 is too old")
+        assert profile.errors[0].startswith("PyTorch 2.5.1+cu124 is too old")
     assert not measure(sorted, [2, 1]).errors
+
+
+def test_the_model_needs_a_newer_version_than_the_cuda_runtime(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.8.0")
+    errors = measure(torch.neg, torch.ones(2).to(DEVICE)).errors
+    assert not errors if DEVICE.type == "cuda" else errors[0].endswith("Install 2.9 or later.")
 
 
 def test_compiled_code_hides_kernels_and_funcs_only_from_the_budgets_that_reach_into_it():

@@ -11,7 +11,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from profiling import budget, copies, measure, slot
-from torch_device import DEVICE
+from torch_device import DEVICE, ON_GPU
 
 DATA = torch.ones(4).to(DEVICE)
 
@@ -136,7 +136,7 @@ def test_a_thread_that_is_in_a_loop_already_is_followed(make_queue, device):
     assert answers.get() == (0, False)
 
 
-def test_one_that_is_inside_a_mode_of_its_own_is_unobservable():
+def test_one_that_is_inside_a_mode_of_its_own_is_unobservable_but_on_cuda():
     jobs, answers = queue.Queue(), queue.Queue()
 
     def serve():
@@ -150,7 +150,8 @@ def test_one_that_is_inside_a_mode_of_its_own_is_unobservable():
     finally:
         jobs.put(False)
         thread.join()
-    assert "inside a PyTorch dispatch mode" in budget(profile, to_host="*", max_count=0).reason
+    verdict = budget(profile, to_host="*", max_count=0)
+    assert verdict.actual == 1 if ON_GPU else "inside a PyTorch dispatch mode" in verdict.reason
 
 
 @torch.library.custom_op("tests::meet", mutates_args=())

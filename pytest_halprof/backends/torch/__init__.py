@@ -6,7 +6,7 @@ SPEC = BackendSpec(
     name="torch",
     library="torch",
     adapter=f"{__name__}.adapter",
-    blind_spots="the kernels inside compiled code, graphs and extensions one by one",
+    blind_spots="each kernel of compiled code, graphs and extensions; their time is the func's",
     install_hint="Install pytest-halprof with its `torch` extra.",
     device_hint=(
         "A model on the CPU needs no device, and gets its modules' times. Ops and copies need "

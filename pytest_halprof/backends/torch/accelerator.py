@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,18 +18,21 @@ _COUNTED = (
 )
 
 
+class Runtime(NamedTuple):
+    mute: Callable[[bool], None]
+    """Keeps this thread's calls from being counted."""
+    captures: Callable[[], int]
+    """How many graphs are being captured."""
+
+
 class Accelerator:
     def __init__(self, recorder: ExtendedRecorder) -> None:
         self._recorder = recorder
         self._used: dict[Any, Device] = {}
         self._captures: set[Any] = set()
-        self._mute: Callable[[bool], None] | None = None
-        self.is_counted_at_runtime = False
         self.kind: str | None = None
-
-    def count_at_runtime(self, mute: Callable[[bool], None] | None) -> None:
-        """`mute` keeps this thread's waits from being counted. None: ops are modelled."""
-        self._mute, self.is_counted_at_runtime = mute, mute is not None
+        self.runtime: Runtime | None = None
+        """Set where counts come from CUDA's calls."""
 
     @property
     def is_used(self) -> bool:
@@ -46,7 +49,7 @@ class Accelerator:
 
     def use(self, device: Any) -> Device:
         if device not in self._used:
-            self._used[device] = describe(device, self.is_counted_at_runtime)
+            self._used[device] = describe(device, self.runtime is not None)
         self._recorder.saw(self._used[device])
         return self._used[device]
 
@@ -60,7 +63,7 @@ class Accelerator:
             self.wait(devices)
 
     def wait(self, devices: Iterable[Any]) -> None:
-        mute = self._mute or bool
+        mute = self.runtime.mute if self.runtime else bool
         mute(True)
         try:
             for device in devices:
@@ -70,15 +73,20 @@ class Accelerator:
 
     def joins_graph(self) -> bool:
         """Whether this thread's work is being captured, to run only when that is replayed."""
-        stream = torch.accelerator.current_stream()
         # The default stream cannot be captured, and asking about it spoils another's capture.
+        if self.runtime:
+            handle = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+            return bool(handle and torch._C._cuda_isCurrentStreamCapturing())
+        stream = torch.accelerator.current_stream()
         if stream.stream_id and _is_capturing(stream):
             self._captures.add(stream)
             return True
         return False
 
     def is_capturing(self) -> bool:
-        """Whether any stream that `joins_graph` has met is still being captured."""
+        """Without the runtime, only the streams that `joins_graph` has met are known."""
+        if self.runtime:
+            return bool(self.runtime.captures())
         for stream in list(self._captures):
             if not _is_capturing(stream):
                 self._captures.discard(stream)

@@ -87,7 +87,7 @@ class TorchBackend(ExtendedBackend):
         return bool(self._accelerator.kind)
 
     def follows_threads(self) -> bool:
-        return bool(self._accelerator.kind) and not self._accelerator.is_counted_at_runtime
+        return bool(self._accelerator.kind) and not self._accelerator.runtime
 
     def enter_thread(self, is_midway: bool) -> None:
         self._source.enter_thread(is_midway)
@@ -110,7 +110,7 @@ class TorchBackend(ExtendedBackend):
         """None without an accelerator, where it would only slow ops."""
         if (kind := current_kind()) != self._accelerator.kind:
             self._source.detach()
-            self._accelerator.count_at_runtime(None)
+            self._accelerator.runtime = None
             self._accelerator.kind, self._source = kind, self._source_for(kind)
             self._source.attach()
 
@@ -155,7 +155,7 @@ class TorchBackend(ExtendedBackend):
             if recorder.is_timing:
                 accelerator.synchronize()
             elapsed = None if recorder.is_capturing() else recorder.clock() - start
-            launches = int(not accelerator.is_counted_at_runtime)
+            launches = int(not accelerator.runtime)
             recorder.op(OpName(device, "<graph>", ""), launches, 0, elapsed)
 
 

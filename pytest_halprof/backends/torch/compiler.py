@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from traceback import walk_stack
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -59,11 +58,11 @@ def _is_a_graph(given: Mapping[str, Any]) -> bool:
     if release() >= (2, 8):
         return getattr(given.get("self"), "msg", "") == _IS_A_GRAPH
     # Before PyTorch 2.8, a graph is known only by its name in the code that Dynamo has written.
-    frames = pairwise(frame for frame, _ in walk_stack(sys._getframe()))
-    caller = next(outer for inner, outer in frames if inner.f_code.co_qualname == _UNTRACED_CALL[1])
-    names = (name for name in caller.f_code.co_names if name.startswith("__compiled_fn"))
-    graphs = (getattr(caller.f_globals.get(name), "__wrapped__", None) for name in names)
-    return any(graph is given["fn"] for graph in graphs)
+    for frame, _ in walk_stack(sys._getframe()):
+        if names := [name for name in frame.f_code.co_names if name.startswith("__compiled_fn")]:
+            graphs = (getattr(each, "forward", each) for each in map(frame.f_globals.get, names))
+            return any(getattr(graph, "__wrapped__", None) is given["fn"] for graph in graphs)
+    return False
 
 
 def _graphs_compiled() -> int:

@@ -106,7 +106,7 @@ class Stages:
 
     @contextmanager
     def _func(self, identity: str, is_compiled: bool) -> Iterator[None]:
-        recorder, is_exact = self._recorder, self._accelerator.is_counted_at_runtime
+        recorder, is_exact = self._recorder, self._accelerator.runtime
         if is_compiled and not identity.endswith(".backward"):
             recorder.blind_spot(
                 f"torch cannot see inside {func_spellings(identity)[0]}, which is compiled: it is "

@@ -1,14 +1,12 @@
 """We rely on PyTorch's internals, so an older one is not touched."""
 
 import re
-from functools import cache
 
 from pytest_halprof.backend_api import HookError
 
 _OLDEST, _OLDEST_MODELLED = (2, 6), (2, 9)
 
 
-@cache
 def release() -> tuple[int, ...]:
     import torch
 

@@ -138,6 +138,11 @@ API int cuLaunchKernel(const char *function, unsigned grid_x, unsigned grid_y, u
 
 SAME_AS(cuLaunchCooperativeKernel, cuLaunchKernel)
 
+API int cuLaunchKernelEx(const void *const *configuration, const char *function) {
+    enum { STREAM = 4 }; /* After seven unsigned numbers. */
+    return launch(function, (void *)configuration[STREAM]);
+}
+
 API int cuFuncGetAttribute(int *value, int attribute) {
     enum { MOST_THREADS = 0 };
     return *value = attribute == MOST_THREADS ? 1024 : 0, SUCCESS;

@@ -20,9 +20,12 @@ MISSING(cudaIpcOpenMemHandle)
 MISSING(cudaLibraryLoadData)
 MISSING(cudaStreamBeginCaptureToGraph)
 MISSING(cudaStreamUpdateCaptureDependencies)
+MISSING(cuCtxGetLimit)
+MISSING(cuCtxSetLimit)
 MISSING(cuLinkAddData_v2)
 MISSING(cuLinkComplete)
 MISSING(cuLinkCreate_v2)
+MISSING(cuPointerGetAttributes)
 
 API bool virtual_gpu_expects_other_runtime;
 

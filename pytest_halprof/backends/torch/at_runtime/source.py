@@ -12,10 +12,10 @@ from pytest_halprof.backend_api import Copy
 from pytest_halprof.backend_api.extended import ExtendedRecorder, OpName, Variables
 from pytest_halprof.backends.cuda_runtime import _native
 from pytest_halprof.backends.cuda_runtime.copies import Waits
-from pytest_halprof.backends.torch.accelerator import Accelerator
+from pytest_halprof.backends.torch.accelerator import Accelerator, Runtime
 from pytest_halprof.backends.torch.at_runtime import _observer, install, layout
 from pytest_halprof.backends.torch.at_runtime.events import BLOCK, Event, Events
-from pytest_halprof.backends.torch.at_runtime.ops import BY_NUMBER, describe
+from pytest_halprof.backends.torch.at_runtime.ops import BY_NUMBER, CUSTOM_OP, custom_op, describe
 from pytest_halprof.backends.torch.compiler import hide_from_compiler
 from pytest_halprof.backends.torch.ops import Op, op_label
 from pytest_halprof.backends.torch.source import MEMORY, OpSource
@@ -25,14 +25,14 @@ __tracebackhide__ = True
 
 _NO_OP, _CURRENT_DEVICE = -1, 63
 _OUTSIDE_OPS = Op("", launches=False, is_transfer=True)
-_METHOD = (
-    "torch is counted at the CUDA runtime. It cannot see inside a graph or a CUDA library, nor "
-    "an extension that has a runtime of its own"
-)
+_METHOD = "torch is counted at the CUDA runtime, but not at one that is built into an extension"
 _OTHER_ALLOCATOR = "PyTorch's own caching allocator is not in use, and no other is seen."
 _FUSED = "Compiled code has launched kernels that are no ops, whose bytes are not known."
 _SILENT_OP = "The op {} launched nothing that was seen. It may have a CUDA runtime of its own."
-_TRITON_LAUNCHER = "triton.backends.nvidia.driver", "CudaLauncher.__init__"
+_LIBRARY_LOADS = (
+    ("importlib._bootstrap_external", "ExtensionFileLoader.create_module"),
+    ("ctypes", "CDLL.__init__"),
+)
 
 
 class _ThreadState(threading.local):
@@ -57,10 +57,12 @@ class RuntimeSource(OpSource):
         callbacks = describe, self._begin, self._report, self._forwarding.extend
         hide_from_compiler(callback.__code__ for callback in callbacks)
         _observer.set_callbacks(*callbacks, None)
-        self._accelerator.count_at_runtime(_observer.mute)
+        self._accelerator.runtime = Runtime(_observer.mute, _native.captures)
         self._recorder.poll_releases(self._events.note_releases)
         self._recorder.counts_launches_of("Triton")
-        self._recorder.watch(*_TRITON_LAUNCHER, _then_notice_libraries, sees_opaque=True)
+        self._recorder.watch(*CUSTOM_OP, custom_op)
+        for module, name in _LIBRARY_LOADS:
+            self._recorder.watch(module, name, _then_notice_libraries, sees_opaque=True)
 
     def detach(self) -> None:
         self.set_tracking(False)
@@ -99,11 +101,12 @@ class RuntimeSource(OpSource):
     def _begin(self, number: int, devices: int) -> None:
         recorder, accelerator, thread = self._recorder, self._accelerator, self._thread
         op = _OUTSIDE_OPS if number == _NO_OP else BY_NUMBER[number]
+        if not op.is_transfer and self._stages.is_in_compiled_code:
+            return  # Its time is the compiled func's.
         with ExitStack() as held:
             held.enter_context(recorder.lock)
-            is_timed = recorder.is_timing and recorder.is_tracking
-            is_timed &= op.is_transfer or not self._stages.is_in_compiled_code
             thread.start = None
+            is_timed = recorder.is_timing and recorder.is_tracking
             if is_timed and not (accelerator.joins_graph() or recorder.is_capturing()):
                 wait = partial(accelerator.wait, _devices(devices))
                 thread.start = recorder.start_when_idle(wait) - recorder.attributed()
@@ -139,12 +142,12 @@ class RuntimeSource(OpSource):
     def _ending(self, devices: int) -> Iterator[int | None]:
         recorder, thread = self._recorder, self._thread
         held, thread.held, elapsed = thread.held or ExitStack(), None, None
-        with recorder.lock, held:
+        with recorder.lock:
+            held.close()
             if thread.start is not None:
                 self._accelerator.wait(_devices(devices))
                 # A custom op may use another back end, which has reported its part.
                 elapsed = max(recorder.clock() - recorder.attributed() - thread.start, 0)
-            held.close()
             yield elapsed
 
     def _report_all(
@@ -201,6 +204,6 @@ def _devices(bits: int) -> list[Any]:
 
 @contextmanager
 def _then_notice_libraries(variables: Variables) -> Iterator[None]:
-    """Triton has built and loaded a library, which launches its kernel."""
+    """Such as an extension, or the launcher that Triton has built for a kernel."""
     yield
     _observer.notice_libraries()

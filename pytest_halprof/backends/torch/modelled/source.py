@@ -23,10 +23,7 @@ from pytest_halprof.backends.torch.tensors import is_dense, tensors_in
 __tracebackhide__ = True
 
 _FX_TRACER = "torch.fx.experimental.proxy_tensor", "_MakefxTracer.trace"
-_METHOD = (
-    "torch is counted by a model of its ops. It cannot see ops and copies inside compiled code, "
-    "graphs and extensions; their time goes to the func"
-)
+_METHOD = "torch is counted by a model of its ops, without what compiled code and extensions do"
 _IN_ANOTHER_MODE = (
     "Another thread was inside a PyTorch dispatch mode as the call began, so its ops and copies "
     "are not counted."

@@ -106,6 +106,8 @@ static PyObject *take_devices(PyObject *self, PyObject *unused) {
 static PyMethodDef methods[] = {
     {"set_callbacks", set_callbacks, METH_VARARGS, NULL},
     {"switch", switch_to, METH_VARARGS, NULL},
+    {"enter_op", enter_op, METH_VARARGS, NULL},
+    {"leave_op", leave_op, METH_O, NULL},
     {"mute", mute, METH_O, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"notice_libraries", notice_libraries, METH_NOARGS, NULL},

@@ -67,8 +67,11 @@ bool is_python_thread(void);
 /* tensors.c */
 void read_inputs(const void *record, Tensors *found);
 void read_outputs(const void *record, Tensors *found);
+bool read_listed(PyObject *list, Tensors *found);
 
 /* ops.c */
+PyObject *enter_op(PyObject *self, PyObject *args);
+PyObject *leave_op(PyObject *self, PyObject *tensors);
 extern uint64_t devices_used;
 EXPORTED void observer_notice_libraries(void);
 void forget_ops(void);

@@ -70,9 +70,26 @@ EXPORTED void observer_notice_libraries(void) {
     if (loads != noticed && call_python(LOADED, "()") >= 0) noticed = loads;
 }
 
-static __attribute__((used)) void start_op(const void *record) __asm__("start_op");
+static void enter(Thread *thread, const void *record, long description, const Tensors *inputs) {
+    observer_notice_libraries();
+    long op = description >> FLAG_BITS;
+    bool may_launch = description & MAY_LAUNCH;
+    bool has_begun = may_launch && (is_timing || description & IS_CUSTOM);
+    if (has_begun) call_python(BEGIN, "(lk)", op, inputs->devices | inputs->named_devices);
+    thread->record = record, thread->op = op, thread->depth = 0;
+    thread->may_launch = may_launch, thread->has_begun = has_begun;
+    thread->tensors = *inputs, thread->operands[0] = inputs->operands;
+}
 
-static void start_op(const void *record) {
+static void leave(Thread *thread) {
+    if (thread->tensors.devices & ~devices_used) {
+        __atomic_or_fetch(&devices_used, thread->tensors.devices, __ATOMIC_RELAXED);
+    }
+    thread->record = NULL, thread->depth = 0, thread->requested = 0;
+    if (thread->may_launch || thread->launches || thread->has_events) report(thread, thread->op);
+}
+
+static __attribute__((used)) void start_op(const void *record) {
     Thread *thread = &this_thread;
     Tensors inputs = {0};
     if (thread->mutes) return;
@@ -84,17 +101,10 @@ static void start_op(const void *record) {
         thread->operands[thread->depth] = inputs.operands;
     } else if (is_python_thread()) {
         read_inputs(record, &inputs);
-        uint64_t devices = inputs.devices | inputs.named_devices;
-        long description = devices ? describe(record) : 0;
-        if (!(description & HAS_KERNEL) || is_intercepted(description, &inputs)) return;
-        observer_notice_libraries();
-        long op = description >> FLAG_BITS;
-        bool may_launch = description & MAY_LAUNCH;
-        bool has_begun = may_launch && (is_timing || description & IS_CUSTOM);
-        if (has_begun) call_python(BEGIN, "(lk)", op, devices);
-        thread->record = record, thread->op = op, thread->depth = 0;
-        thread->may_launch = may_launch, thread->has_begun = has_begun;
-        thread->tensors = inputs, thread->operands[0] = inputs.operands;
+        long description = inputs.devices | inputs.named_devices ? describe(record) : 0;
+        if (description & HAS_KERNEL && !is_intercepted(description, &inputs)) {
+            enter(thread, record, description, &inputs);
+        }
     }
 }
 
@@ -118,9 +128,25 @@ EXPORTED void observer_end_op(const void *record, void *context) {
         return;
     }
     read_outputs(record, &thread->tensors);
-    if (thread->tensors.devices & ~devices_used) {
-        __atomic_or_fetch(&devices_used, thread->tensors.devices, __ATOMIC_RELAXED);
-    }
-    thread->record = NULL, thread->depth = 0, thread->requested = 0;
-    if (thread->may_launch || thread->launches || thread->has_events) report(thread, thread->op);
+    leave(thread);
+}
+
+/* These two are for an op that has no RecordFunction. They take the addresses of its TensorImpls. */
+
+PyObject *enter_op(PyObject *self, PyObject *args) {
+    Thread *thread = &this_thread;
+    Tensors inputs = {0};
+    long description;
+    PyObject *tensors;
+    if (!PyArg_ParseTuple(args, "lO", &description, &tensors)) return NULL;
+    if (!read_listed(tensors, &inputs)) return NULL;
+    if (!is_on || thread->mutes || thread->record || !inputs.devices) Py_RETURN_FALSE;
+    enter(thread, thread, description, &inputs);
+    Py_RETURN_TRUE;
+}
+
+PyObject *leave_op(PyObject *self, PyObject *tensors) {
+    if (!read_listed(tensors, &this_thread.tensors)) return NULL;
+    leave(&this_thread);
+    Py_RETURN_NONE;
 }

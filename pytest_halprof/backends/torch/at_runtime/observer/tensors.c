@@ -73,3 +73,11 @@ void read_outputs(const void *record, Tensors *found) {
     Value *const *ends = &AT(Value *, record, observer_layout.outputs);
     read_last(ends[0], ends[1] - ends[0], observer_layout.output_count(record), found);
 }
+
+bool read_listed(PyObject *list, Tensors *found) {
+    for (Py_ssize_t index = 0; index < PyList_Size(list); index++) {
+        const char *tensor = PyLong_AsVoidPtr(PyList_GetItem(list, index));
+        if (tensor) read_tensor(tensor, found);
+    }
+    return !PyErr_Occurred();
+}

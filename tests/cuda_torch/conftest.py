@@ -1,0 +1,1 @@
+import keep_torch  # noqa: F401

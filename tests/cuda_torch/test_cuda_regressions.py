@@ -1,0 +1,98 @@
+"""Regressions that must fail on a count and name their line, on every supported PyTorch."""
+
+import pytest
+import torch
+
+from profiling import count
+from projects import failure, passes
+from pytest_halprof.backends.torch import backend
+from pytest_halprof.backends.torch.versions import release
+
+HEADER = """\
+import itertools, torch, bare_gpu
+from concurrent.futures import ThreadPoolExecutor
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+"""
+SOURCE = """
+x = torch.ones(1, 2, 128, 64, dtype=torch.float16, device="cuda")
+scale, wide = torch.ones(64, device="cuda"), x.float()
+
+def layer(x):
+    y = x * scale.half()
+    return (y + 1).tanh().mul(y)
+
+def mixed(x):
+    with torch.autocast("cuda", enabled=True):
+        y = x @ x.mT
+        return (y @ y @ y).relu()
+
+def attend(x):
+    return nn.functional.scaled_dot_product_attention(x, x, x)
+
+@torch.compile(backend="eager")
+def block(x, tag):
+    y = x.sin()
+    pass  # block
+    return y + len(tag)
+
+def load(x):
+    total = x.sum()
+    pass  # load
+    return total
+
+def test_layer(halprof):
+    halprof(layer, x)
+
+def test_mixed(halprof):
+    halprof(mixed, wide)
+
+def test_attend(halprof):
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION]):
+        halprof(attend, x)
+
+def test_block(halprof):
+    torch._dynamo.reset()
+    tags = map(str, itertools.count(step=0))
+    halprof(lambda: block(x, next(tags)))
+
+def test_worker(halprof):
+    with ThreadPoolExecutor(1, initializer=bare_gpu.accept_kernels) as pool:
+        halprof(lambda: pool.submit(load, x).result())
+"""
+PLANTS = {
+    "promotion": ("layer", "scale.half()", "scale", "mul[float16, float32] ({})", "y = x * scale"),
+    "lost autocast": ("mixed", "enabled=True", "enabled=False", "bmm[float32] ({}", "x @ x.mT"),
+    "plain attention": (
+        "attend",
+        "EFFICIENT_ATTENTION",
+        "MATH",
+        "_to_copy[float16, float32] ({})",
+        "scaled_dot",
+    ),
+    "recompile": ("block", "step=0", "step=1", "block ({}) was compiled again", "@torch.compile"),
+    "graph break": ("block", "pass  # block", "torch._dynamo.graph_break()", "{}", "graph_break"),
+    "item on a worker": ("worker", "pass  # load", "total.item()", "load ({})", "total.item()"),
+}
+
+
+@pytest.mark.parametrize(("test", "old", "new", "said", "blamed"), PLANTS.values(), ids=PLANTS)
+def test_it_fails_on_a_count_and_names_the_line(project, test, old, new, said, blamed):
+    chosen = "--halprof-counts-only", f"test_it.py::test_{test}"
+    project.write(SOURCE, header=HEADER)
+    passes(project.update(*chosen))
+    passes(project.check(*chosen))
+    project.write(SOURCE.replace(old, new), header=HEADER)
+    message = failure(project.check(*chosen))
+    assert said.format(project.line_of(blamed)) in message
+
+
+def test_where_the_runtime_cannot_be_reached_it_says_why(monkeypatch):
+    monkeypatch.setattr(backend, "_runtime_obstacle", lambda: "it is Tuesday")
+    profile = count(torch.ones(2, device="cuda").cpu)
+    if release() < (2, 9):
+        assert "it is Tuesday" in profile.errors[0]
+        return
+    assert profile.warnings[0].endswith("so a model of its ops is used: it is Tuesday.")
+    assert any("counted by a model" in text for text in profile.blind_spots)
+    assert (profile.counts["waits"], profile.device_kind) == (1, "virtual GPU, modelled")
