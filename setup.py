@@ -8,7 +8,6 @@ from setuptools import Extension, setup
 HELPERS = (
     "backends/cupy/_trampolines",
     "backends/halide/_event_log",
-    "profiler/counting/_stack_key",
     "profiler/tracing/_profile_filter",
     "profiler/_relaunch",
     "virtual_gpu/cupy/_forwarders",

@@ -65,8 +65,27 @@ class OpName:
     device: Device
     kernel: str | None
     """The name of its slot, if it has one."""
-    label: str
-    """What its `op_bytes` are stored under: its name and its types."""
+    label: str | None
+    """What its `op_bytes` are stored under: its name and its types. None if it has none."""
+
+
+class Sites(Protocol):
+    """For a back end that counts in C. A site is an `OpName` on one call path, by its number."""
+
+    context: list[object]
+    """Stands for the measuring thread's open funcs, then holds the frame outside the call, or None.
+
+    With the frames inside that one, it decides the call path.
+    """
+
+    def repeat(self, site: int, runs: int, launches: int, op_bytes: int) -> None:
+        """More runs on the measuring thread, in a call that has no times and no timeline."""
+
+    def poll_blocks(self, take: Callable[[], bytes]) -> None:
+        """`take` is a C function that gives the changes to device memory since its last call.
+
+        Each is three 64-bit integers: a block's number, its site, and its size, or 0 when freed.
+        """
 
 
 class ExtendedRecorder(Recorder, Protocol):
@@ -87,16 +106,27 @@ class ExtendedRecorder(Recorder, Protocol):
     def count(self, name: str, amount: int = 1, func_id: str | None = None) -> None:
         """`func_id` is the part of a `pipeline` that it belongs to, here and in `allocate`."""
 
-    def allocate(
-        self, size: int, func_id: str | None = None, place: object = None
-    ) -> Callable[[], None]:
-        """`place` is what `op` has just returned, which saves finding the call path again."""
+    def allocate(self, size: int, func_id: str | None = None) -> Callable[[], None]: ...
 
-    def poll_releases(self, poll: Callable[[], None]) -> None:
-        """For a back end that learns of them late. It is called before memory is looked at."""
+    def op(
+        self,
+        name: OpName,
+        launches: int,
+        op_bytes: int,
+        elapsed: int | None = None,
+        allocates: bool = False,
+    ) -> int:
+        """An op with any number of launches. Returns its site, which has blocks if `allocates`."""
 
-    def op(self, name: OpName, launches: int, op_bytes: int, elapsed: int | None = None) -> object:
-        """An op with any number of launches. It needs no lock in a call that is not timed."""
+    @property
+    def sites(self) -> Sites: ...
+
+    @property
+    def is_keeping(self) -> bool:
+        """Whether this call's figures and remarks are kept."""
+
+    @property
+    def has_timeline(self) -> bool: ...
 
     def counts_launches_of(self, library: str) -> None:
         """Those of a library that has no back end, though they get no slots."""

@@ -16,6 +16,7 @@ from pytest_halprof.model.counts import OTHER_COUNTS
 from pytest_halprof.profiler.active_backends import ActiveBackends
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.counting.paths import Path, Paths, Place
+from pytest_halprof.profiler.counting.sites import Sites
 from pytest_halprof.profiler.naming.buffers import (
     ExplicitNames,
     MemoryFinders,
@@ -61,13 +62,6 @@ class _Deferred(NamedTuple):
             caller.on_device += elapsed
 
 
-class _OpSite(NamedTuple):
-    """What is the same whenever an op runs on one call path."""
-
-    slot: Branch | None
-    path_to_op: Path
-
-
 class Recorder(RoundRecorder):
     """Receives the events of every back end."""
 
@@ -85,7 +79,7 @@ class Recorder(RoundRecorder):
         self.devices_ever_used: set[Device] = set()
         self.finders: MemoryFinders = ()
         self._names = names
-        self._op_sites: dict[tuple[Branch, OpName, Path], _OpSite] = {}
+        self.sites = Sites(self.ledger, self._stacks.context, paths.root)
 
     def values_in_scope(self) -> Iterator[object]:
         return values_in(self._funcs.user_frames(sys._getframe()))
@@ -100,7 +94,7 @@ class Recorder(RoundRecorder):
         if not slot.count and not slot.most_per_line:
             _note_line(slot, next(self._funcs.user_frames(sys._getframe()), None))
         slot.count += 1
-        if self._round.keeps_counts:
+        if self._round.keeps_counts and launches:
             path = self._path(state)
             self.ledger.add("launches", path, launches)
             if self.is_timing:
@@ -109,36 +103,30 @@ class Recorder(RoundRecorder):
             self.timeline.work(state, slot, elapsed if self.is_timing else None)
         return self._attribute(state, slot, untracked, elapsed)
 
-    def op(self, name: OpName, launches: int, op_bytes: int, elapsed: int | None = None) -> object:
-        """This runs for every op of a model, so it avoids what it has done on that path before."""
-        with self.lock.mutex:
-            if not self.is_tracking:
-                return None
-            state = self._states[get_ident()]
-            branch = self._stacks.innermost(state)
-            path = self.paths.here(state, branch)
-            site = self._op_sites.get((branch, name, path))
-            if site and site.slot and state.stack and not (self.is_timing or self.timeline.is_on):
-                site.slot.count += 1
-            else:
-                site = self._report_op(name, elapsed, state, path)
-                self._op_sites[branch, name, path] = site
-            if self._round.keeps_counts:
-                self.ledger.add("launches", path, launches)
-                self.ledger.add("op_bytes", site.path_to_op, op_bytes)
-            return path
-
-    def _report_op(
-        self, name: OpName, elapsed: int | None, state: ThreadState, path: Path
-    ) -> _OpSite:
-        slot = None
+    def op(
+        self,
+        name: OpName,
+        launches: int,
+        op_bytes: int,
+        elapsed: int | None = None,
+        allocates: bool = False,
+    ) -> int:
+        if not self.is_tracking:
+            return 0
         if name.kernel is not None:
             self.kernel(name.device, name.kernel, elapsed, launches=0)
-            if state.stack and self.has_tracker:
-                slot = state.stack[-1].branch.child("kernel", name.kernel, state.stack[-1].owner)
         elif elapsed is not None:
             self.work(name.device, elapsed)
-        return _OpSite(slot, path.to(Place(None, name.label, is_op=True)))
+        if not self.ledger.is_open:
+            return 0
+        state = self._states[get_ident()]
+        self.ledger.allocates_on_threads |= bool(allocates) and state is not self._main
+        self.ledger.memory.in_use()  # It takes in the blocks that have piled up.
+        parent = self._stacks.innermost(state)
+        slot = parent.children.get(("kernel", name.kernel, parent.owner)) if name.kernel else None
+        site = self.sites.number(self._path(state), name.label, slot)
+        self.sites.repeat(site, 0, launches, op_bytes)
+        return site
 
     def relauncher(
         self, launches: list[Launch], wait_list_at: int, otherwise: Callable[..., Any]
@@ -198,20 +186,15 @@ class Recorder(RoundRecorder):
             with self.lock:
                 self.ledger.add(name, self._path(self._states[get_ident()], func_id), amount)
 
-    def allocate(
-        self, size: int, func_id: str | None = None, place: Any = None
-    ) -> Callable[[], None]:
+    def allocate(self, size: int, func_id: str | None = None) -> Callable[[], None]:
         if not self.ledger.is_open:
             return _nothing
-        with self.lock if place is None else self.lock.mutex:
+        with self.lock:
             state, memory = self._states[get_ident()], self.ledger.memory
             self.ledger.allocates_on_threads |= state is not self._main
-            release = memory.allocate(place or self._path(state, func_id), size)
-            self._stacks.note_memory(state, memory.last_in_use)
+            release = memory.allocate(self._path(state, func_id), size)
+            self._stacks.note_memory(state, memory.in_use())
         return release
-
-    def poll_releases(self, poll: Callable[[], None]) -> None:
-        self.ledger.memory.releases.polls.append(poll)
 
     def counts_launches_of(self, library: str) -> None:
         self._funcs.libraries.counted.add(library)
@@ -248,7 +231,7 @@ class Recorder(RoundRecorder):
     def saw(self, device: Device) -> None:
         if self.is_tracking:
             self.devices_ever_used.add(device)
-        if self._keeping:
+        if self.is_keeping:
             self.devices.add(device)
 
     def timed(self, call: Callable[[], _T], wait: Callable[[], object]) -> tuple[_T, int]:

@@ -85,7 +85,8 @@ class RoundRecorder:
         self._main = self._states[get_ident()]
         self.timeline = Timeline(self._main, most_events)
         self._stacks = FuncStacks(self.root, self._main, self._faults, self.timeline)
-        self.is_tracking = self._keeping = False
+        self.ledger.memory.on_batch = self._note_memory
+        self.is_tracking = self.is_keeping = False
         self._round, self._round_start = Round(), 0
         self._launches: dict[Branch, tuple[Path, int]] = {}
         """A kernel's last path, and how many of its launches did not go to the relauncher."""
@@ -93,6 +94,10 @@ class RoundRecorder:
     @property
     def is_counting(self) -> bool:
         return self.ledger.is_open
+
+    @property
+    def has_timeline(self) -> bool:
+        return self._round.keeps_timeline
 
     @property
     def wants_each_event(self) -> bool:
@@ -105,9 +110,11 @@ class RoundRecorder:
                     self._states.pop(thread, None)
             self._main.overhead = self._main.copying = self._main.on_device = 0
             self._stacks.memory_in_use = self.ledger.memory.in_use if kind.keeps_counts else int
+            self._stacks.context[1] = self.paths.base
+            self._round = kind
             self._backends.set_tracking(True)
             self.busy_threads = busy_threads() if self.follows_threads else {}
-            self._round, self._keeping = kind, kind.keeps_times or kind.keeps_counts
+            self.is_keeping = kind.keeps_times or kind.keeps_counts
             self.is_tracking = True
             self._round_start = self.clock()
             if kind.keeps_timeline:
@@ -128,14 +135,17 @@ class RoundRecorder:
                 state.regions.clear()
                 while state.stack:
                     self._stacks.close(state, now)
+            self._stacks.context[1] = None
             self.timeline.end()
             while self._launches:
                 slot, (path, reported) = self._launches.popitem()
                 self.ledger.add("launches", path, slot.count - reported)
             round_number = (
-                len(self.synced_ns) if self._keeping and self._round.keeps_times else None
+                len(self.synced_ns) if self.is_keeping and self._round.keeps_times else None
             )
-            call_number = self.ledger.calls if self._keeping and self._round.keeps_counts else None
+            call_number = (
+                self.ledger.calls if self.is_keeping and self._round.keeps_counts else None
+            )
             calls: Counter[Func] = Counter()
             copied = 0
             for branch in self.root.descendants():
@@ -150,7 +160,7 @@ class RoundRecorder:
             if round_number is not None:
                 self.sampled_times.keep(round_number)
                 self.synced_ns.append(max(attributed + self._main.copying, 0))
-            self._keeping = False
+            self.is_keeping = False
         outermost = {branch.func for branch in list(self.root.children.values())}
         for func, count in calls.items():
             if count > HOT_CALLS and not (func.keeps_slot or func.uses_device or func in outermost):
@@ -158,7 +168,7 @@ class RoundRecorder:
                 self.hot_calls[func] = count
 
     def stop(self) -> None:
-        self.is_tracking = self._keeping = self.ledger.is_open = False
+        self.is_tracking = self.is_keeping = self.ledger.is_open = False
         self._states.clear()
 
     def abandon(self) -> None:
@@ -216,7 +226,7 @@ class RoundRecorder:
 
     def lose_funcs(self, reason: str) -> None:
         """No func's time or count can be trusted in this round."""
-        if self._keeping:
+        if self.is_keeping:
             self.has_lost_funcs = True
             self.warn("another-profiler", reason)
             # Such a back end learns of explicit waits and compiled graphs through the tracker.
@@ -281,11 +291,11 @@ class RoundRecorder:
             state.on_device += elapsed
 
     def blind_spot(self, text: str) -> None:
-        if self._keeping:
+        if self.is_keeping:
             self.remarks.blind_spots[text] = None
 
     def warn(self, code: str, text: str, always: bool = False) -> None:
-        if self._keeping or always:
+        if self.is_keeping or always:
             self.remarks.warnings[text] = code
 
     def unobserved(
@@ -296,7 +306,7 @@ class RoundRecorder:
         is_certain: bool = True,
         counts: tuple[str, ...] | None = None,
     ) -> None:
-        if not self._keeping:
+        if not self.is_keeping:
             return
         if func_ids is None:
             funcs = [self._stacks.innermost(self._states[get_ident()]).func]
@@ -309,6 +319,11 @@ class RoundRecorder:
     def fail(self, reason: str) -> None:
         if self.is_tracking:
             self.remarks.errors[reason] = None
+
+    def _note_memory(self, highest: int) -> None:
+        """No func has begun or ended since the last batch."""
+        for state in list(self._states.values()):
+            self._stacks.note_memory(state, highest)
 
     def _open_frameless(self, state: ThreadState, func: Func) -> None:
         self.start_when_idle(self._backends.synchronize)

@@ -161,12 +161,12 @@ def test_an_error_in_an_op_or_an_interrupt_in_our_code_leaves_all_in_order(monke
 
     assert measure(misfit).counts["launches"] == 1
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr("pytest_halprof.profiler.recorder.Recorder.op", interrupt)
+        patch.setattr("pytest_halprof.profiler.recorder.Recorder.kernel", interrupt)
         measure(lambda: [x.neg() for _ in range(3)])
     assert measure(misfit).counts["launches"] == 1
 
 
-def interrupt(*args):
+def interrupt(*args, **kwargs):
     raise KeyboardInterrupt
 
 

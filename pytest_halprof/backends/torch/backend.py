@@ -156,7 +156,7 @@ class TorchBackend(ExtendedBackend):
                 accelerator.synchronize()
             elapsed = None if recorder.is_capturing() else recorder.clock() - start
             launches = int(not accelerator.runtime)
-            recorder.op(OpName(device, "<graph>", ""), launches, 0, elapsed)
+            recorder.op(OpName(device, "<graph>", None), launches, 0, elapsed)
 
 
 @cache

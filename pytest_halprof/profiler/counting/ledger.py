@@ -49,6 +49,7 @@ class Ledger:
             self._first_compiles.update(by_count["compiles"])
             return
         self.calls += 1
+        self.memory.in_use()  # A back end may have reported blocks late.
         self._keep("peak_bytes", self.memory.peak, positive(self.memory.at_peak))
         for name, amounts in by_count.items():
             if name not in _MEASURED_APART:

@@ -7,32 +7,39 @@ import gc
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
-from threading import get_ident
+from itertools import repeat
+from operator import call
+from struct import iter_unpack
+from threading import Lock, get_ident
 from typing import Any
 
 from pytest_halprof.profiler.counting.paths import Path
 
+_Block = tuple[Path, int]
+_Change = _Block | bytes | None
+"""A release, a batch of `Sites.poll_blocks`, or a collection that the code has asked for."""
 
-class Releases:
+
+class _Changes:
     """Is told of them by destructors, on any thread, so it takes no lock."""
 
     def __init__(self) -> None:
-        self.due: deque[tuple[Path, int]] = deque()
-        self.polls: list[Callable[[], None]] = []
-        self._collected: deque[tuple[Path, int]] = deque()
+        self.due: deque[tuple[_Change, bool]] = deque()
+        """Each with whether an automatic collection has caused it."""
+        self.sources: list[Callable[[], bytes]] = []
         self._collecting_thread: int | None = None
 
-    def of(self, path: Path, size: int) -> Callable[[], None]:
-        def release() -> None:
-            is_collected = self._collecting_thread and self._collecting_thread == get_ident()
-            (self._collected if is_collected else self.due).append((path, size))
+    def release_of(self, block: _Block) -> Callable[[], None]:
+        return lambda: self.due.append((block, self._collecting_thread == get_ident()))
 
-        return release
+    def poll(self) -> None:
+        """In one step, so that a collection cannot put a later batch first."""
+        is_collected = self._collecting_thread is not None
+        self.due.extend(zip(filter(None, map(call, self.sources)), repeat(is_collected)))
 
     def on_collection(self, phase: str, details: Any) -> None:
         """What an automatic one frees is due only at the next one that the code asks for."""
-        for poll in self.polls:
-            poll()
+        self.poll()
         self._collecting_thread = None
         if phase != "start":
             return
@@ -40,13 +47,9 @@ class Releases:
         is_due = gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]
         caller = sys._getframe().f_back
         if not is_due and caller is not None and "collect" in caller.f_code.co_names:
-            self.release_collected()
+            self.due.append((None, False))
         else:
             self._collecting_thread = get_ident()
-
-    def release_collected(self) -> None:
-        while self._collected:
-            self.due.append(self._collected.popleft())
 
 
 class DeviceMemory:
@@ -54,26 +57,35 @@ class DeviceMemory:
         self.peak = 0
         """Over what was in use as the call began."""
         self.at_peak: dict[Path, int] = defaultdict(int)
-        self.last_in_use = self._at_start = self._at_mark = 0
+        self.changes = _Changes()
+        self.paths_of_sites: list[Path] = []
+        self.on_batch: Callable[[int], object] = int
+        """Is given the most that was in use during it."""
+        self._in_use = self._at_start = self._at_mark = 0
         self._since_peak: dict[Path, int] = defaultdict(int)
         self._since_mark: dict[Path, int] = defaultdict(int)
-        self.releases = Releases()
+        self._blocks: dict[int, _Block] = {}
+        self._collected: list[_Block] = []
+        self._updating = Lock()
 
     def watch_collections(self) -> None:
-        gc.callbacks.append(self.releases.on_collection)
+        gc.callbacks.append(self.changes.on_collection)
 
     def close(self) -> None:
-        if self.releases.on_collection in gc.callbacks:
-            gc.callbacks.remove(self.releases.on_collection)
+        if self.changes.on_collection in gc.callbacks:
+            gc.callbacks.remove(self.changes.on_collection)
 
     def in_use(self) -> int:
-        for poll in self.releases.polls:
-            poll()
-        due = self.releases.due
-        while due:
-            path, size = due.popleft()
-            self._add(path, -size)
-        return self.last_in_use
+        changes = self.changes
+        if changes.sources:
+            changes.poll()
+        if changes.due and self._updating.acquire(blocking=False):
+            try:
+                while changes.due:
+                    self._apply(*changes.due.popleft())
+            finally:
+                self._updating.release()
+        return self._in_use
 
     def begin_call(self) -> None:
         self._at_start, self.peak = self.in_use(), 0
@@ -81,13 +93,10 @@ class DeviceMemory:
 
     def allocate(self, path: Path, size: int) -> Callable[[], None]:
         """Returns what releases it."""
+        self.in_use()
         self._add(path, size)
-        if (rise := self.in_use() - self._at_start) > self.peak:
-            self.peak = rise
-            for changed, amount in self._since_peak.items():
-                self.at_peak[changed] += amount
-            self._since_peak.clear()
-        return self.releases.of(path, size)
+        self._note_peak(self._in_use)
+        return self.changes.release_of((path, size))
 
     def take_kept(self, collects: bool) -> tuple[int, dict[Path, int]]:
         """What has been added since this was last called: in all, and by path."""
@@ -95,17 +104,53 @@ class DeviceMemory:
         for generation in (1, 2) if collects else ():
             if self.in_use() > self._at_mark:
                 gc.collect(generation)
-                self.releases.release_collected()
+                self.changes.due.append((None, False))
         kept = self.in_use() - self._at_mark
-        by_path, self._since_mark, self._at_mark = (
-            self._since_mark,
-            defaultdict(int),
-            self.last_in_use,
-        )
+        by_path, self._since_mark, self._at_mark = self._since_mark, defaultdict(int), self._in_use
         return (kept, positive(by_path)) if kept > 0 else (0, {})
 
+    def _apply(self, change: _Change, is_collected: bool) -> None:
+        if isinstance(change, bytes):
+            self._apply_batch(change, is_collected)
+        elif change is None:
+            while self._collected:
+                self._apply(self._collected.pop(), False)
+        elif is_collected:
+            self._collected.append(change)
+        else:
+            self._add(change[0], -change[1])
+
+    def _apply_batch(self, batch: bytes, is_collected: bool) -> None:
+        """This loop runs twice for most ops, so `_add` is written out in it."""
+        blocks, paths = self._blocks, self.paths_of_sites
+        since_peak, since_mark = self._since_peak, self._since_mark
+        in_use = highest = self._in_use
+        for number, site, size in iter_unpack("qqq", batch):
+            if size:
+                blocks[number] = (path := paths[site]), size
+            elif is_collected:
+                self._collected.append(blocks.pop(number))
+                continue
+            else:
+                path, size = blocks.pop(number)
+                size = -size
+            in_use += size
+            since_peak[path] += size
+            since_mark[path] += size
+            if in_use > highest:
+                self._note_peak(highest := in_use)
+        self._in_use = in_use
+        self.on_batch(highest)
+
+    def _note_peak(self, in_use: int) -> None:
+        if in_use - self._at_start > self.peak:
+            self.peak = in_use - self._at_start
+            for path, size in self._since_peak.items():
+                self.at_peak[path] += size
+            self._since_peak.clear()
+
     def _add(self, path: Path, size: int) -> None:
-        self.last_in_use += size
+        self._in_use += size
         self._since_peak[path] += size
         self._since_mark[path] += size
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from types import CodeType, FrameType
@@ -14,19 +14,6 @@ from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.thread_state import ThreadState
 from pytest_halprof.profiler.tracing.funcs import Func, Funcs
 from pytest_halprof.profiler.tracing.user_code import UserCode
-
-try:
-    from pytest_halprof.profiler.counting._stack_key import stack_key
-except ImportError:
-
-    def stack_key(base: FrameType | None, /) -> Hashable:
-        stack: list[int] = []
-        frame: FrameType | None = sys._getframe(2)
-        while frame is not base and frame is not None:
-            stack += id(frame.f_code), frame.f_lasti
-            frame = frame.f_back
-        return tuple(stack)
-
 
 # Whether one has a frame of its own depends on the version of Python.
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
@@ -64,13 +51,19 @@ class Paths:
         self.base: FrameType | None = None
         """The innermost frame that is outside the measured call."""
         self._funcs, self._user_code = funcs, user_code
-        self._by_stack: dict[tuple[Branch, Hashable], Path] = {}
+        self._by_stack: dict[tuple[object, ...], Path] = {}
         self._codes: dict[int, tuple[CodeType, _Origin]] = {}
         """The code is kept alive, so that its id stays its own."""
 
     def here(self, state: ThreadState, branch: Branch) -> Path:
         """`branch` is the innermost one that is open. This runs at every counted event."""
-        if (path := self._by_stack.get(key := (branch, stack_key(self.base)))) is None:
+        stack: list[object] = [branch]
+        frame: FrameType | None = sys._getframe(2)
+        base = self.base
+        while frame is not base and frame is not None:
+            stack += id(frame.f_code), frame.f_lasti
+            frame = frame.f_back
+        if (path := self._by_stack.get(key := tuple(stack))) is None:
             path = self.root
             for place in self._places(state, branch, list(self._frames())[::-1]):
                 path = path.to(place)

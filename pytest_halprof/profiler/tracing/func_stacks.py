@@ -16,6 +16,8 @@ class FuncStacks:
     ) -> None:
         self._root, self._main, self._faults, self._timeline = root, main, faults, timeline
         self.memory_in_use: Callable[[], int] = int
+        self.context: list[object] = [root, None]
+        """That of `Sites`."""
 
     def open(
         self,
@@ -38,11 +40,14 @@ class FuncStacks:
         position = state.position(now) if self._timeline.is_on else None
         counters = now - state.overhead, state.on_device, faults, position, self.memory_in_use()
         state.stack.append(Open(owner, branch, func, *counters, anchors))
+        self.context[0] = self.innermost(self._main)
 
     def close(self, state: ThreadState, now: int) -> None:
+        self.memory_in_use()  # Blocks that are reported late belong to it.
         # The round may end while another thread is leaving the same func.
         for _, branch, func, start, on_device, faults, position, _, _ in state.stack[-1:]:
             del state.stack[-1:]
+            self.context[0] = self.innermost(self._main)
             if start is not None and state.open.pop(func, None) is branch:
                 branch.nanoseconds += now - state.overhead - start
                 branch.on_device += state.on_device - on_device

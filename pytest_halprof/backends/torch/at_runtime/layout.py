@@ -199,12 +199,12 @@ def _watch(call: Callable[[], object], at_start: Callable[[int], None]) -> _Seen
             ends[record] = _words(record, _RECORD_WORDS)
 
     hide_from_compiler([probe.__code__])
-    _observer.set_callbacks(None, None, None, None, probe)
+    _observer.set_callbacks(None, None, None, None, probe, None)
     try:
         with observing():
             call()
     finally:
-        _observer.set_callbacks(None, None, None, None, None)
+        _observer.set_callbacks(None, None, None, None, None, None)
     if not starts:
         raise LookupError("this PyTorch does not tell its observers of ops")
     return _Seen(starts[0][1], ends[starts[0][0]])

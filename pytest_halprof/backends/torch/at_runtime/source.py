@@ -3,18 +3,17 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 
-from pytest_halprof.backend_api import Copy
+from pytest_halprof.backend_api import Copy, Device
 from pytest_halprof.backend_api.extended import ExtendedRecorder, OpName, Variables
 from pytest_halprof.backends.cuda_runtime import _native
-from pytest_halprof.backends.cuda_runtime.copies import Waits
 from pytest_halprof.backends.torch.accelerator import Accelerator, Runtime
 from pytest_halprof.backends.torch.at_runtime import _observer, install, layout
-from pytest_halprof.backends.torch.at_runtime.events import BLOCK, Event, Events
+from pytest_halprof.backends.torch.at_runtime.calls import Calls
 from pytest_halprof.backends.torch.at_runtime.ops import BY_NUMBER, CUSTOM_OP, custom_op, describe
 from pytest_halprof.backends.torch.compiler import hide_from_compiler
 from pytest_halprof.backends.torch.ops import Op, op_label
@@ -47,42 +46,42 @@ class RuntimeSource(OpSource):
     ) -> None:
         self._forwarding = install.forwarding()
         self._recorder, self._accelerator, self._stages = recorder, accelerator, stages
-        self._events, self._waits, self._thread = Events(recorder), Waits(), _ThreadState()
+        self._calls, self._thread = Calls(recorder), _ThreadState()
         self._observing = ExitStack()
-        self._names: dict[tuple[int, int, int], OpName] = {}
-        """Of the ops that need nothing but counting, by the observer's first three figures."""
-        self._is_plain = False
 
     def attach(self) -> None:
+        recorder = self._recorder
         callbacks = describe, self._begin, self._report, self._forwarding.extend
         hide_from_compiler(callback.__code__ for callback in callbacks)
-        _observer.set_callbacks(*callbacks, None)
+        _observer.set_callbacks(*callbacks, None, recorder.sites.context)
         self._accelerator.runtime = Runtime(_observer.mute, _native.captures)
-        self._recorder.poll_releases(self._events.note_releases)
-        self._recorder.counts_launches_of("Triton")
-        self._recorder.watch(*CUSTOM_OP, custom_op)
+        recorder.sites.poll_blocks(_observer.take_blocks)
+        recorder.counts_launches_of("Triton")
+        recorder.watch(*CUSTOM_OP, custom_op)
         for module, name in _LIBRARY_LOADS:
-            self._recorder.watch(module, name, _then_notice_libraries, sees_opaque=True)
+            recorder.watch(module, name, _then_notice_libraries, sees_opaque=True)
 
     def detach(self) -> None:
         self.set_tracking(False)
-        _observer.set_callbacks(None, None, None, None, None)
+        _observer.set_callbacks(None, None, None, None, None, None)
 
     def set_tracking(self, is_tracking: bool) -> None:
+        recorder = self._recorder
         self._observing.close()
         if is_tracking:
             _observer.notice_libraries()
-            self._events.begin_call()
-            self._is_plain = not self._recorder.is_timing
-            _observer.switch(True, self._recorder.is_timing)
-            self._observing.callback(_observer.switch, False, False)
+            self._calls.begin_call()
+            may_repeat = not (recorder.is_timing or recorder.has_timeline)
+            _observer.switch(True, recorder.is_timing, recorder.is_counting, may_repeat)
+            self._observing.callback(_observer.switch, False, False, False, False)
             self._observing.enter_context(layout.observing())
 
     def end_call(self) -> None:
-        if events := _observer.take_events():
-            self._report(_NO_OP, 1 << _CURRENT_DEVICE, 0, 0, 0, events)
+        _observer.flush_all()
+        for repeat in sorted(_observer.take_repeats()):
+            self._recorder.sites.repeat(*repeat)
         self.note_devices()
-        self._events.end_call()
+        self._calls.end_call()
         if self._accelerator.is_used:
             self._recorder.blind_spot(_METHOD)
             if not install.sees_memory():
@@ -121,22 +120,31 @@ class RuntimeSource(OpSource):
         dtypes: int,
         launches: int,
         op_bytes: int,
-        events: Sequence[Event],
-    ) -> None:
-        """Most ops only launch and allocate, and take the short way."""
-        name = self._names.get((number, devices, dtypes))
-        is_short = self._is_plain and not (self._stages.compiled_calls or _native.captures())
-        for event in events:
-            is_short &= event[0] >= BLOCK
-        if name is not None and is_short and launches:
-            self._waits.idle_stream = None
-            place = self._recorder.op(name, launches, op_bytes)
-            if events:
-                self._events.note_memory(events, place)
-            return
-        with self._recorder.lock if self._thread.held is None else self._ending(devices) as elapsed:
-            if self._recorder.is_tracking:
-                self._report_all((number, devices, dtypes), launches, op_bytes, events, elapsed)
+        has_blocks: bool,
+        calls: Sequence[Any],
+    ) -> int:
+        """Returns its site, above a bit that says whether the observer may repeat it alone."""
+        recorder, op = self._recorder, _OUTSIDE_OPS if number == _NO_OP else BY_NUMBER[number]
+        with recorder.lock if self._thread.held is None else self._ending(devices) as elapsed:
+            if not recorder.is_tracking:
+                return 0
+            device, *_ = map(self._accelerator.use, _devices(devices))
+            copies = list(self._calls.count(calls))
+            is_compiled = self._stages.is_in_compiled_code
+            is_captured = _native.captures() and self._accelerator.joins_graph()
+            is_kernel = op.launches and not (is_captured or (op.is_transfer and copies))
+            kernel = op.name if is_kernel and not is_compiled else None
+            name = _name(device, kernel, op.name if is_kernel else None, dtypes)
+            op_bytes *= bool(launches or op.is_custom)
+            site = recorder.op(name, launches, op_bytes, elapsed if is_kernel else None, has_blocks)
+            self._report_copies(device, copies, 0 if is_kernel else elapsed)
+            if is_kernel and op.is_custom and not launches:
+                reason = _SILENT_OP.format(op.name)
+                recorder.unobserved((), reason, is_certain=False, counts=("launches",))
+            if is_compiled and launches and number == _NO_OP:
+                recorder.unobserved((), _FUSED, counts=("op_bytes",))
+            # A repeat adds no device and no remark, so these must have been kept.
+            return site << 1 | (recorder.is_keeping and not is_captured)
 
     @contextmanager
     def _ending(self, devices: int) -> Iterator[int | None]:
@@ -150,47 +158,18 @@ class RuntimeSource(OpSource):
                 elapsed = max(recorder.clock() - recorder.attributed() - thread.start, 0)
             yield elapsed
 
-    def _report_all(
-        self,
-        key: tuple[int, int, int],
-        launches: int,
-        op_bytes: int,
-        events: Sequence[Event],
-        elapsed: int | None,
-    ) -> None:
-        recorder, (number, devices, dtypes) = self._recorder, key
-        op = _OUTSIDE_OPS if number == _NO_OP else BY_NUMBER[number]
-        device, *_ = map(self._accelerator.use, _devices(devices))
-        if launches:
-            self._waits.idle_stream = None
-        copies = list(self._events.count_calls(events, self._waits))
-        self._events.note_memory(events, None)
-        is_compiled = self._stages.is_in_compiled_code
-        is_captured = _native.captures() and self._accelerator.joins_graph()
-        if op.launches and not (is_captured or (op.is_transfer and copies)):
-            label = op_label(
-                op.name, (name for n, name in layout.find().items() if dtypes >> n & 1)
-            )
-            name = OpName(device, None if is_compiled else op.name, label)
-            if not (is_compiled or op.is_custom):
-                name = self._names.setdefault(key, name)
-            recorder.op(name, launches, op_bytes if launches or op.is_custom else 0, elapsed)
-            if op.is_custom and not launches:
-                reason = _SILENT_OP.format(op.name)
-                recorder.unobserved((), reason, is_certain=False, counts=("launches",))
-            elapsed = 0
-        else:
-            recorder.count("launches", launches)
-            if is_compiled and launches and number == _NO_OP:
-                recorder.unobserved((), _FUSED, counts=("op_bytes",))
-        self._report_copies(device, copies, elapsed)
-
-    def _report_copies(self, device: Any, copies: list[Copy], elapsed: int | None) -> None:
+    def _report_copies(self, device: Device, copies: list[Copy], elapsed: int | None) -> None:
         whole = sum(copy.size for copy in copies)
         for copy in copies:
             self._recorder.copy(device, copy, elapsed and elapsed * copy.size // whole)
         if elapsed and not copies:
             self._recorder.work(device, elapsed)
+
+
+@cache
+def _name(device: Device, kernel: str | None, op: str | None, dtypes: int) -> OpName:
+    names = (name for number, name in layout.find().items() if dtypes >> number & 1)
+    return OpName(device, kernel, op and op_label(op, names))
 
 
 def _devices(bits: int) -> list[Any]:

@@ -5,8 +5,21 @@
 
 EXPORTED Layout observer_layout;
 _Thread_local Thread this_thread;
-bool is_on, is_timing;
+struct State state;
+bool has_lost_events;
 static PyObject *callbacks[CALLBACK_COUNT];
+/* It guards the logs, and is never held while anything else is waited for. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+void lock(void) { pthread_mutex_lock(&mutex); }
+void unlock(void) { pthread_mutex_unlock(&mutex); }
+
+bool grow(void **items, size_t *capacity, size_t item_size) {
+    void *larger = realloc(*items, (2 * *capacity + 4) * item_size);
+    if (larger) *items = larger, *capacity = 2 * *capacity + 4;
+    has_lost_events |= !larger;
+    return larger;
+}
 
 bool is_python_thread(void) { return PyGILState_GetThisThreadState(); }
 
@@ -51,15 +64,41 @@ long call_python(int callback, const char *format, ...) {
     return number;
 }
 
+/* Python answers with the site's number, above a bit that says whether it may be repeated. */
+static long tell(const Thread *of, long op, const Tensors *tensors, long launches, bool has_blocks) {
+    uint64_t devices = tensors->devices ?: tensors->named_devices ?: 1ULL << CURRENT_DEVICE;
+    long answer = call_python(REPORT, "(lkklkiO&)", op, devices, tensors->dtypes, launches,
+                              tensors->bytes, has_blocks, take_events, of);
+    return answer < 0 ? 0 : answer;
+}
+
+static long tell_or_repeat(Thread *thread, long op, const Tensors *tensors, long launches, bool has_blocks) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    thread->mutes++;
+    uint64_t key = site_key(op, tensors);
+    thread->mutes--;
+    long site = is_batch_full() ? -1 : repeat_site(key, launches, tensors->bytes);
+    if (site < 0) {
+        long answer = tell(thread, op, tensors, launches, has_blocks);
+        site = answer >> 1;
+        if (answer & 1) remember_site(key, site);
+    }
+    PyGILState_Release(gil);
+    return site;
+}
+
 void report(Thread *thread, long op) {
     Tensors tensors = op == NO_OP ? (Tensors){0} : thread->tensors;
-    int64_t launches = thread->launches;
-    bool has_begun = thread->has_begun;
-    thread->launches = 0, thread->has_begun = thread->has_events = false;
-    if (!is_on && !has_begun) return;
-    uint64_t devices = tensors.devices ?: tensors.named_devices ?: 1ULL << CURRENT_DEVICE;
-    call_python(REPORT, "(lkklkO&)", op, devices, tensors.dtypes, launches, tensors.bytes,
-                take_events, thread);
+    long launches = thread->launches;
+    bool has_begun = thread->has_begun, has_blocks = thread->has_blocks;
+    /* One that may launch and has not is perhaps being captured. */
+    bool is_plain = !thread->has_events && !has_begun && (launches || op == NO_OP || !thread->may_launch);
+    thread->launches = 0, thread->has_begun = thread->has_events = thread->has_blocks = false;
+    if (state.repeating == thread && is_plain) {
+        place_blocks(thread, tell_or_repeat(thread, op, &tensors, launches, has_blocks));
+    } else if (state.is_on || has_begun) {
+        place_blocks(thread, tell(thread, op, &tensors, launches, has_blocks) >> 1);
+    }
 }
 
 static PyObject *set_callbacks(PyObject *self, PyObject *args) {
@@ -70,14 +109,23 @@ static PyObject *set_callbacks(PyObject *self, PyObject *args) {
         Py_XDECREF(before);
     }
     forget_ops();
+    PyObject *context = PyTuple_GetItem(args, CALLBACK_COUNT);
+    if (!context) return NULL;
+    forget_sites(context);
     forget_events();
+    forget_blocks();
+    has_lost_events = false;
     Py_RETURN_NONE;
 }
 
 static PyObject *switch_to(PyObject *self, PyObject *args) {
-    int on, timing;
-    if (!PyArg_ParseTuple(args, "pp", &on, &timing)) return NULL;
-    is_on = on, is_timing = timing;
+    struct State given = {0};
+    int may_repeat;
+    if (!PyArg_ParseTuple(args, "pppp", &given.is_on, &given.is_timing, &given.is_counting, &may_repeat)) {
+        return NULL;
+    }
+    given.repeating = may_repeat ? &this_thread : NULL;
+    state = given;
     Py_RETURN_NONE;
 }
 
@@ -97,7 +145,11 @@ static PyObject *notice_libraries(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *take_all(PyObject *self, PyObject *unused) { return take_events(NULL); }
+static PyObject *flush_all(PyObject *self, PyObject *unused) {
+    bool has_blocks = has_unplaced_blocks();
+    if (has_blocks || has_any_events()) place_blocks(NULL, tell(NULL, NO_OP, &(Tensors){0}, 0, has_blocks) >> 1);
+    Py_RETURN_NONE;
+}
 
 static PyObject *take_devices(PyObject *self, PyObject *unused) {
     return PyLong_FromUnsignedLong(__atomic_exchange_n(&devices_used, 0, __ATOMIC_RELAXED));
@@ -111,8 +163,9 @@ static PyMethodDef methods[] = {
     {"mute", mute, METH_O, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"notice_libraries", notice_libraries, METH_NOARGS, NULL},
-    {"take_events", take_all, METH_NOARGS, NULL},
-    {"take_releases", take_releases, METH_NOARGS, NULL},
+    {"flush_all", flush_all, METH_NOARGS, NULL},
+    {"take_blocks", take_blocks, METH_NOARGS, NULL},
+    {"take_repeats", take_repeats, METH_NOARGS, NULL},
     {"take_devices", take_devices, METH_NOARGS, NULL},
     {NULL},
 };
@@ -120,7 +173,7 @@ static PyMethodDef methods[] = {
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_observer", NULL, -1, methods};
 
 static void in_forked_child(void) {
-    is_on = false;
+    state = (struct State){0};
     unlock();
 }
 

@@ -45,7 +45,7 @@ typedef struct {
     /* The outermost op that has reached its kernel, by its RecordFunction and its number. */
     const void *record;
     long op;
-    bool may_launch, has_begun, has_events;
+    bool may_launch, has_begun, has_events, has_blocks, has_launched;
     Tensors tensors;
     int64_t launches;
     int depth;
@@ -56,13 +56,34 @@ typedef struct {
 
 extern EXPORTED Layout observer_layout;
 extern _Thread_local Thread this_thread;
-extern bool is_on, is_timing;
+extern bool has_lost_events;
+extern struct State {
+    int is_on, is_timing, is_counting;
+    const Thread *repeating; /* The one whose ops may be counted by their sites. */
+} state;
 
-/* module.c. These take the GIL. */
+/* A growing array. */
+#define LOG_OF(type)            \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+#define APPEND(log, item)                                                                    \
+    do {                                                                                     \
+        if ((log).count < (log).capacity ||                                                  \
+            grow((void **)&(log).items, &(log).capacity, sizeof *(log).items)) {             \
+            (log).items[(log).count++] = item;                                               \
+        }                                                                                    \
+    } while (0)
+
+/* module.c */
 enum { DESCRIBE, BEGIN, REPORT, LOADED, PROBE, CALLBACK_COUNT };
 long call_python(int callback, const char *format, ...);
 void report(Thread *thread, long op);
 bool is_python_thread(void);
+void lock(void);
+void unlock(void);
+bool grow(void **items, size_t *capacity, size_t item_size);
 
 /* tensors.c */
 void read_inputs(const void *record, Tensors *found);
@@ -76,9 +97,21 @@ extern uint64_t devices_used;
 EXPORTED void observer_notice_libraries(void);
 void forget_ops(void);
 
-/* events.c */
-void lock(void);
-void unlock(void);
+/* calls.c */
 PyObject *take_events(const Thread *thread);
-PyObject *take_releases(PyObject *self, PyObject *unused);
+bool has_any_events(void);
 void forget_events(void);
+
+/* blocks.c */
+void place_blocks(const Thread *thread, long site);
+bool has_unplaced_blocks(void);
+bool is_batch_full(void);
+PyObject *take_blocks(PyObject *self, PyObject *unused);
+void forget_blocks(void);
+
+/* sites.c. These need the GIL. */
+uint64_t site_key(long op, const Tensors *tensors);
+long repeat_site(uint64_t key, long launches, long op_bytes);
+void remember_site(uint64_t key, long number);
+PyObject *take_repeats(PyObject *self, PyObject *unused);
+void forget_sites(PyObject *context);

@@ -74,7 +74,7 @@ static void enter(Thread *thread, const void *record, long description, const Te
     observer_notice_libraries();
     long op = description >> FLAG_BITS;
     bool may_launch = description & MAY_LAUNCH;
-    bool has_begun = may_launch && (is_timing || description & IS_CUSTOM);
+    bool has_begun = may_launch && (state.is_timing || description & IS_CUSTOM);
     if (has_begun) call_python(BEGIN, "(lk)", op, inputs->devices | inputs->named_devices);
     thread->record = record, thread->op = op, thread->depth = 0;
     thread->may_launch = may_launch, thread->has_begun = has_begun;
@@ -86,14 +86,16 @@ static void leave(Thread *thread) {
         __atomic_or_fetch(&devices_used, thread->tensors.devices, __ATOMIC_RELAXED);
     }
     thread->record = NULL, thread->depth = 0, thread->requested = 0;
-    if (thread->may_launch || thread->launches || thread->has_events) report(thread, thread->op);
+    if (thread->may_launch || thread->launches || thread->has_events || thread->has_blocks) {
+        report(thread, thread->op);
+    }
 }
 
 static __attribute__((used)) void start_op(const void *record) {
     Thread *thread = &this_thread;
     Tensors inputs = {0};
     if (thread->mutes) return;
-    if (!is_on) {
+    if (!state.is_on) {
         call_python(PROBE, "(kO)", record, Py_True);
     } else if (thread->record) {
         if (++thread->depth >= MOST_OPERANDS) return;
@@ -124,7 +126,7 @@ EXPORTED void observer_end_op(const void *record, void *context) {
     if (thread->mutes) return;
     if (record != thread->record) {
         if (thread->depth) thread->depth--;
-        if (!is_on) call_python(PROBE, "(kO)", record, Py_False);
+        if (!state.is_on) call_python(PROBE, "(kO)", record, Py_False);
         return;
     }
     read_outputs(record, &thread->tensors);
@@ -140,7 +142,7 @@ PyObject *enter_op(PyObject *self, PyObject *args) {
     PyObject *tensors;
     if (!PyArg_ParseTuple(args, "lO", &description, &tensors)) return NULL;
     if (!read_listed(tensors, &inputs)) return NULL;
-    if (!is_on || thread->mutes || thread->record || !inputs.devices) Py_RETURN_FALSE;
+    if (!state.is_on || thread->mutes || thread->record || !inputs.devices) Py_RETURN_FALSE;
     enter(thread, thread, description, &inputs);
     Py_RETURN_TRUE;
 }
