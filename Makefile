@@ -11,7 +11,8 @@ HALIDE ?= halide==21.*; sys_platform == "linux" and platform_machine == "x86_64"
 # For the CPU build, which is far smaller, give pip an index that has it.
 TORCH ?= torch==2.13.0
 # The virtual GPU needs PyTorch's CUDA build, and its tests run other projects' models.
-CUDA_TORCH ?= 'torch==2.14.*' torchvision transformers diffusers expecttest 'cupy-cuda13x==14.2.*'
+CUDA_TORCH ?= 'torch==2.14.*' torchvision transformers accelerate diffusers expecttest \
+  'cupy-cuda13x==14.2.*'
 CUDA_VENV ?= .venv-cuda
 # For `make test-gpu`: a folder from `make gpu-wheels`, the Python that it is for, and the output.
 WHEELS ?=
@@ -29,8 +30,8 @@ pytest = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses=4 --dist=
 demo = $(BIN)/pytest --halprof -rfEs --show-capture=no
 install = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-gpu gpu-wheels helpers lint
-.PHONY: benchmark benchmark-torch benchmark-virtual-gpu
+.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-cuda-torch test-gpu
+.PHONY: gpu-wheels helpers lint benchmark benchmark-torch benchmark-cuda-torch benchmark-virtual-gpu
 
 demo: $(VENV)/has-halide
 	$(demo) -W ignore::pyopencl.CompilerWarning sample_pipelines/opencl sample_pipelines/with_halide
@@ -53,6 +54,10 @@ test-all: test test-torch
 
 test-virtual-gpu: $(CUDA_VENV)/has-cuda-torch
 	PYTHONDONTWRITEBYTECODE= $(CUDA_VENV)/bin/pytest --halprof-virtual-gpu tests/virtual_torch $(ARGS)
+
+# These need only the virtual GPU's runtime, so they serve PyTorch from 2.6.
+test-cuda-torch: $(CUDA_VENV)/has-cuda-torch
+	PYTHONDONTWRITEBYTECODE= $(CUDA_VENV)/bin/pytest -p bare_gpu tests/cuda_torch $(ARGS)
 
 # Installs nothing, so it needs no network. PYTHON must have CuPy or PyTorch.
 test-gpu:
@@ -89,6 +94,9 @@ benchmark: $(VENV)/has-halide
 
 benchmark-torch: $(VENV)/has-torch
 	$(BIN)/python benchmarks/torch_ops.py
+
+benchmark-cuda-torch: $(CUDA_VENV)/has-cuda-torch
+	$(CUDA_VENV)/bin/python benchmarks/torch_counting.py
 
 benchmark-virtual-gpu: $(CUDA_VENV)/has-cuda-torch
 	$(CUDA_VENV)/bin/python benchmarks/virtual_gpu.py $(PARTS)

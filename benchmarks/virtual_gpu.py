@@ -58,6 +58,21 @@ def operators():
     )
 
 
+def counts():
+    import torch_sweep
+
+    samples, wrong = [], []
+    for name, op in torch_sweep.operators().items():
+        try:
+            samples.append(torch_sweep.compare_counts(op, most_samples=3))
+        except Exception as error:
+            wrong.append(name)
+            print(f"{name}: {error!r}", file=sys.stderr)
+    figure = f"{sum(map(bool, samples))} operators, {sum(samples)} samples"
+    yield Row("Counted as the runtime logged them, and with the same bits", "", figure)
+    yield Row("Counted otherwise, or with other bits", "none", f"{len(wrong)} {', '.join(wrong)}")
+
+
 def cupy_expressions():
     import cupy
 
@@ -103,7 +118,13 @@ def print_peak(name, device):
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
-PARTS = {"operators": operators, "cupy": cupy_expressions, "time": times, "memory": memory}
+PARTS = {
+    "operators": operators,
+    "counts": counts,
+    "cupy": cupy_expressions,
+    "time": times,
+    "memory": memory,
+}
 
 
 def main():

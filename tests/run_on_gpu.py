@@ -22,12 +22,14 @@ print(*sorted(f"{d.name} {d.version}" for d in distributions()), sep=", ")"""
 # Each has the library that it needs, its most seconds, and Python's arguments.
 STEPS = {
     "dependencies": (None, 15, "-c", VERSIONS),
-    "CuPy's tests": ("cupy", 135, *PYTEST, "tests/cupy_backend"),
-    "PyTorch's tests": ("torch", 200, *PYTEST, "tests/torch_backend"),
-    "CuPy's benchmark": ("cupy", 35, "benchmarks/cupy_gpu.py"),
-    "PyTorch's benchmark": ("torch", 50, "benchmarks/torch_ops.py"),
+    "our figures beside other tools'": (None, 75, "-m", "pytest_halprof", "doctor", "--verify"),
+    "CuPy's tests": ("cupy", 110, *PYTEST, "tests/cupy_backend"),
+    "PyTorch's tests": ("torch", 165, *PYTEST, "tests/torch_backend"),
+    "CuPy's benchmark": ("cupy", 25, "benchmarks/cupy_gpu.py"),
+    "PyTorch's benchmark": ("torch", 30, "benchmarks/torch_ops.py"),
+    "what counting costs PyTorch": ("torch", 25, "benchmarks/torch_counting.py"),
     "the virtual GPU beside it": (
-        *("torch", 30),
+        *("torch", 25),
         *(*GATE, "--halprof-virtual-gpu", "sample_pipelines/with_torch"),
     ),
 }
@@ -82,6 +84,8 @@ def main():
         for name, (library, seconds, *arguments) in STEPS.items():
             print(f"\n##### {name}", file=log)
             start, is_possible = time.monotonic(), not library or find_spec(library)
+            if "--verify" in arguments and variables["HALPROF_TEST_GPU"] == "virtual":
+                is_possible = False
             outcome = run(arguments, seconds + spare, variables, log) if is_possible else "left out"
             took = time.monotonic() - start
             spare += seconds - took

@@ -106,7 +106,7 @@ def test_the_wheel_is_abi3_and_holds_the_helpers_if_they_could_be_built(source, 
     assert "-cp311-abi3-" in built.name
     helpers = {Path(name).name.partition(".")[0] for name in names if name.endswith(".abi3.so")}
     expected = {"_event_log", "_profile_filter", "_relaunch", "_trampolines", "_forwarders"}
-    expected |= {"_libcuda"} if sys.platform == "linux" else set()
+    expected |= {"_libcuda", "_native", "_observer"} if sys.platform == "linux" else set()
     assert "pytest_halprof/virtual_gpu/cupy/include/virtual_gpu/vectors.h" in names
     assert helpers == (expected if has_compiler else set())
 

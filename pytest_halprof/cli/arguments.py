@@ -64,7 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     prune = command("prune", "remove the baselines of tests that no longer exist")
     prune.add_argument("--dry-run", action="store_true", help="only list them")
     prune.add_argument("pytest_args", nargs="*", help="passed on to pytest")
-    command("doctor", "try each back end and device; exit 1 if none works")
+    doctor = command("doctor", "try each back end and device; exit 1 if none works")
+    text = "on an NVIDIA GPU, compare our counts and times with other tools'; exit 1 if they differ"
+    doctor.add_argument("--verify", action="store_true", help=text)
     return parser
 
 

@@ -47,6 +47,10 @@ def _pytest_arguments(options: Namespace) -> list[str]:
 
 
 def _report(options: Namespace) -> tuple[str, int]:
+    if options.command == "doctor" and options.verify:
+        from pytest_halprof.cli.verify.compare import verify
+
+        return verify()
     if options.command == "doctor":
         from pytest_halprof.cli.doctor import doctor
 

@@ -7,7 +7,7 @@ import pytest
 from torch_sweep import compare_counts, operators
 
 OPERATORS = operators()
-SPECIAL = """masked_fill unique repeat_interleave prod cumprod nonzero bincount index_put
+SPECIAL = """masked_fill unique repeat_interleave prod cumprod nonzero index_put
     linalg.svdvals linalg.eigvalsh linalg.cond linalg.inv nn.functional.conv2d
     nn.functional.ctc_loss nn.functional.dropout nn.functional.scaled_dot_product_attention"""
 ORDINARY = sorted(name for name in OPERATORS if not name.startswith(("sparse", "to_sparse")))

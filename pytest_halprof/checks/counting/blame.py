@@ -13,11 +13,13 @@ from pytest_halprof.model.call_paths import (
     shortened,
     steps_to,
 )
-from pytest_halprof.model.figures import Figures, figure_of, highest, summed
+from pytest_halprof.model.figures import Figure, Figures, figure_of, highest, summed
 from pytest_halprof.model.measured import Measured, Site, Step, Tally, add_rounds, region_funcs
 from pytest_halprof.model.results import Cause, Move
 
 _MOST_CAUSES = 8
+_Place = tuple[tuple[str, ...], tuple[Site, ...], tuple[Site, ...]]
+"""The first three fields of a `Cause`."""
 
 
 class Blame:
@@ -39,18 +41,21 @@ class Blame:
 
     def among(self, name: str, tallies: Iterable[Tally]) -> tuple[Cause, ...]:
         """The paths that have gained, most first."""
-        calls, gains = compared_calls(self._measured, name, self._calls), []
+        calls = compared_calls(self._measured, name, self._calls)
+        amounts: dict[tuple[str, _Place, Figure | None], list[tuple[int, ...]]] = {}
         for path, group in by_path(self._measured, (t for t in tallies if t.count == name)).items():
             figure = figure_of(add_rounds([tally.amounts for tally in group], calls))
             before = self._stored.paths.get(path, {}).get(name, 0) if self._stored else None
             gain = summed(figure, calls) - summed(before or 0, calls)
             if gain > 0 or highest(figure) > highest(before or 0):
-                gains.append((gain, group, figure, before))
-        gains.sort(key=lambda gain: -gain[0])
-        return tuple(
-            Cause(*self._place(group, is_new=before == 0), figure, before)
-            for _, group, figure, before in gains[:_MOST_CAUSES]
-        )
+                # New paths that differ only above the place where they start read the same.
+                key = "" if before == 0 else path, self._place(group, is_new=before == 0), before
+                amounts.setdefault(key, []).extend(tally.amounts for tally in group)
+        causes = [
+            Cause(*place, figure_of(add_rounds(series, calls)), before)
+            for (_, place, before), series in amounts.items()
+        ]
+        return tuple(_most_gained_first(causes, calls)[:_MOST_CAUSES])
 
     def moves(self, name: str, now: Figures) -> Iterator[Move]:
         """The largest, unless one path only has a step more, as when a helper is extracted."""
@@ -75,14 +80,10 @@ class Blame:
             lines = _sites(last for route in routes for last in [s for s in route if s.file][-1:])
             if summed(figure, calls) > summed(before, calls):
                 causes.append(Cause((op,), lines, lines, figure, before))
-        ranked = sorted(
-            causes, key=lambda c: summed(c.baseline or 0, calls) - summed(c.figure, calls)
-        )
+        ranked = _most_gained_first(causes, calls)
         yield from dict.fromkeys([cause for cause in causes if not cause.baseline][:1] + ranked[:1])
 
-    def _place(
-        self, tallies: list[Tally], is_new: bool
-    ) -> tuple[tuple[str, ...], tuple[Site, ...], tuple[Site, ...]]:
+    def _place(self, tallies: list[Tally], is_new: bool) -> _Place:
         """The tallies have one path, and differ in their lines."""
         largest_first = sorted(tallies, key=lambda tally: -sum(tally.amounts) / len(tally.amounts))
         routes = [shortened(steps_to(self._measured.steps, tally)) for tally in largest_first]
@@ -105,6 +106,10 @@ class Blame:
         ends = (".", SEPARATOR)
         starts = {path[:i] for path in paths for i in range(len(path)) if path.startswith(ends, i)}
         return {*paths, *starts}
+
+
+def _most_gained_first(causes: list[Cause], calls: int) -> list[Cause]:
+    return sorted(causes, key=lambda c: summed(c.baseline or 0, calls) - summed(c.figure, calls))
 
 
 def _sites(steps: Iterable[Step]) -> tuple[Site, ...]:

@@ -1,0 +1,1 @@
+"""`halprof doctor --verify`: our counts and times on a real GPU, beside those of other tools."""
