@@ -66,7 +66,7 @@ test-gpu:
 
 gpu-wheels:
 	$(PYTHON) -m pip download --quiet --only-binary=:all: --python-version=$(GPU_PYTHON) \
-	  --dest '$(or $(WHEELS),build/wheels)' pytest msgspec filelock tabulate Jinja2
+	  --dest '$(or $(WHEELS),build/wheels)' pytest msgspec filelock tabulate Jinja2 nvidia-ml-py
 
 # As setup.py builds them, for a machine that cannot install this package.
 helpers: $(C_FILES:.c=.abi3.so) $(FROM_FOLDERS)
@@ -76,6 +76,7 @@ compile = $(CC) -shared -fPIC -O2 -fvisibility=hidden $(filter %.c,$^) -o $@ \
 %.abi3.so: %.c
 	$(compile)
 
+%/_native.abi3.so: LINK_FLAGS = -ldl
 %/_libcuda.abi3.so: LINK_FLAGS = -Wl,-soname,libcuda.so.1 -ldl
 .SECONDEXPANSION:
 $(FROM_FOLDERS): %.abi3.so: $$(wildcard $$(subst /_,/,$$*)/*.[ch])
@@ -88,8 +89,8 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 # All of it takes over an hour. PARTS='overhead startup' picks some.
-benchmark: $(VENV)/has-halide
-	$(install) --editable '.[benchmark]' $(PINS)
+benchmark: $(VENV)/has-halide $(VENV)/has-cupy
+	$(install) --editable '.[benchmark]' reikna $(PINS)
 	$(BIN)/python benchmarks/run.py $(PARTS)
 
 benchmark-torch: $(VENV)/has-torch

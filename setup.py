@@ -14,7 +14,7 @@ HELPERS = (
 )
 # Each is built from the folder of that name.
 LINUX_HELPERS = {
-    "backends/cuda_runtime/_native": [],
+    "backends/cuda_runtime/_native": ["-ldl"],
     "backends/torch/at_runtime/_observer": [],
     "virtual_gpu/_libcuda": ["-Wl,-soname,libcuda.so.1", "-ldl"],
 }

@@ -85,7 +85,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "halprof(rounds, warmup_rounds, measure_for, tolerance, host_only, counted): the calls",
+        "halprof(rounds, warmup_rounds, measure_for, tolerance, cold_cache, host_only, counted): "
+        "the calls",
     )
     config.addinivalue_line("markers", "halprof_budget(...): the same as halprof.budget(...)")
     _start_virtual_gpu_if_asked(config, config.option)  # A remote worker knows only now.

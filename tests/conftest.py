@@ -132,6 +132,8 @@ def project(pytester, request, monkeypatch):
     if "scripted" not in request.fixturenames:
         for name in ("RECORD_FOR_S", "GLANCE_FOR_S", "RESOLVE_FOR_S", "CONFIRM_FOR_S"):
             monkeypatch.setattr(stopping, name, getattr(stopping, name) / 5)
+        monkeypatch.setattr(stopping, "CONFIRM_ON_DEVICE_FOR_S", stopping.CONFIRM_FOR_S)
+        monkeypatch.setattr(plan, "WARM_FOR_NS", 0)
     return Project(pytester)
 
 
@@ -164,6 +166,7 @@ def scripted(project, scripted_machine, request, monkeypatch):
         monkeypatch.setattr(stopping, "_MOST_ROUNDS", 20)
         monkeypatch.setattr(plan, "MOST_ROUNDS", 20)
         monkeypatch.setattr(plan, "_MOST_BLOCK_CALLS", 2)
+        monkeypatch.setattr(plan, "WARM_FOR_NS", 0)
     return project
 
 

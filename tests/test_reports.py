@@ -9,6 +9,7 @@ def test_the_terminal_report(scripted):
     start = lines.index("test_it.py::test_it")
     assert lines[start + 1].endswith(
         "rounds   wall 30.0 ms (baseline 20.0 ms, +50% regressed)   synced 30.0 ms"
+        "   first call 30.0 ms"
     )
     assert lines[start + 2 : start + 21] == [
         "                                     time  share  count  bytes  baseline",
@@ -33,7 +34,7 @@ def test_the_terminal_report(scripted):
         "  compiles                                            0",
         "  first_compiles                                      0",
     ]
-    assert lines[start + 22].startswith("note: opencl cannot see copies made by C libraries")
+    assert lines[start + 23].startswith("note: opencl cannot see copies made by C libraries")
 
 
 def test_without_a_device_copies_are_not_observed_rather_than_zero(scripted):

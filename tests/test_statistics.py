@@ -10,9 +10,9 @@ from pytest_halprof.checks.timing.statistics import Rule, judge_times, median_in
 KERNEL = {"kernel": 1}
 
 
-def judged(before, now, passes=(), floor=0, slots=1, shares=KERNEL):
+def judged(before, now, passes=(), floor=0, slots=1, shares=KERNEL, **more):
     sides = (side if isinstance(side, Rounds) else Rounds(side) for side in (before, now))
-    verdict, doubt, *_ = judge_times(*sides, passes, Rule(0.2, floor, shares, slots))
+    verdict, doubt, *_ = judge_times(*sides, passes, Rule(0.2, floor, shares, slots, **more))
     return doubt or verdict
 
 
@@ -55,6 +55,16 @@ def test_verdicts(now, passes, finding):
 @pytest.mark.parametrize(("now", "finding"), [(14.9, "unchanged"), (15.1, "regressed")])
 def test_a_slowdown_must_also_pass_the_floor(now, finding):
     assert judged([10] * 10, [now] * 10, floor=5) == finding
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [([(10, 1)], [(25, 1.5)]), ([(9, 1), (10, 1), (11, 1)], [(13, 1), (14, 1), (15, 1)])],
+    ids=["feels the machine more", "varies by itself"],
+)
+def test_by_the_devices_clock_a_kernel_is_allowed_its_own_variation(before, now):
+    assert judged(rounds(*before), rounds(*now)) == "regressed"
+    assert judged(rounds(*before), rounds(*now), has_device_clock=True) != "regressed"
 
 
 def test_more_slots_need_more_evidence_each():

@@ -75,7 +75,7 @@ def test_no_progress_where_it_would_garble_the_output(project, args, variables):
 @pytest.mark.parametrize("width", [45, 60, 80])
 def test_a_narrow_table_keeps_every_time_and_verdict(scripted, width):
     lines = [line.text for line in render(regressed_run(scripted)[1], width)]
-    table = lines[2 : lines.index("")]
+    table = lines[2 : next(i for i, line in enumerate(lines) if line.startswith("would catch"))]
     assert max(map(len, table)) <= width
     row = next(index for index, line in enumerate(table) if line.startswith("    stage"))
     assert "20.0 ms" in table[row]
@@ -113,6 +113,7 @@ def test_a_long_table_keeps_what_is_large_or_has_changed(scripted):
         "def pipeline():\n"
         "    spend(5000); caller()\n"
         "    for number in range(70): globals()[f'small_{{number}}']()\n"
+        "@pytest.mark.halprof_budget(func='changed', max_time='1s')\n"
         "def test_it(halprof): halprof(pipeline)"
     )
     scripted.write(source.format(1, 3))

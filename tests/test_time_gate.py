@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pyopencl as cl
 import pytest
@@ -22,6 +23,7 @@ def test_it(halprof):
     global N; N = iter(range(10**6))
     halprof(pipeline)
 """
+LONGER = "@pytest.mark.halprof(measure_for='4s')"
 
 
 @pytest.fixture
@@ -121,7 +123,7 @@ def test_a_short_call_outwaits_a_burst_that_the_calibration_does_not_feel(script
 
 def test_a_change_that_the_medians_do_not_show_is_said_to_be_like_for_like(scripted, stages):
     scripted.baseline.unlink()
-    stages(rest="setattr(MACHINE, 'slowness', 1 if next(N) < 50 else 2); work(2)")
+    stages(rest="setattr(MACHINE, 'slowness', 1 if next(N) < 50 else 2); work(2)", marker=LONGER)
     scripted.update()
     MACHINE.slowness = 1
     stages(inner="work(6)")
@@ -135,7 +137,10 @@ def test_a_baseline_keeps_more_rounds_of_host_code_only_from_a_changing_machine(
 
     assert stored_rounds() == 31
     scripted.baseline.unlink()
-    stages(rest="setattr(MACHINE, 'slowness', 1 if next(N) < 100 else 1.4); work(2)")
+    stages(
+        rest="setattr(MACHINE, 'slowness', 1 if next(N) < 100 else 1.4); work(2)",
+        marker=LONGER,
+    )
     passes(scripted.update())
     assert stored_rounds() == 93
 
@@ -153,7 +158,7 @@ def test_a_baseline_under_noise_gets_a_warning_and_a_quiet_update_replaces_it(sc
     scripted.baseline.unlink()
     whole_cycles = "@pytest.mark.halprof(rounds=27)"
     stages(inner="work((1, 2, 40, 50, 60, 3, 4, 2, 70)[next(N) % 9])", marker=whole_cycles)
-    assert "under noise: the middle half of the times of inner spans" in passes(scripted.update())
+    assert re.search(r"under noise: \w+ would have to be \d+% slower", passes(scripted.update()))
     stages(inner="work(6)")
     assert "the baseline's times vary too much" in passes(scripted.check())
     assert "func inner: 4.00 ms -> 6.00 ms" in passes(scripted.update())
@@ -267,3 +272,34 @@ def test_a_format_1_baseline_still_gates_and_an_update_adds_the_calibration(scri
     assert json.loads(scripted.baseline.read_text())["format"] == 4
     MACHINE.slowness = 2
     passes(scripted.check())
+
+
+def test_a_slot_fails_only_if_it_costs_the_test_something_or_has_a_budget(scripted, stages):
+    scripted.baseline.unlink()
+    stages(inner="work(0.2)", rest="work(40)")
+    passes(scripted.update())
+    stages(inner="work(0.6)", rest="work(40)")
+    passes(scripted.check())
+    budget = "@pytest.mark.halprof_budget(func='inner', max_time='1s')"
+    stages(inner="work(0.6)", rest="work(40)", marker=budget)
+    assert blamed(scripted) == ["inner"]
+
+
+@pytest.mark.parametrize("inner_ms", [0.1, 4])
+def test_what_a_report_would_catch_is_where_it_begins_to_fail(scripted, stages, inner_ms):
+    scripted.baseline.unlink()
+    stages(inner=f"work({inner_ms})")
+    passes(scripted.update())
+    assert "would catch +20% in pipeline, outer" in passes(scripted.check())
+    (least,) = (s["would_catch"] for s in profile(scripted)["slots"] if s["name"] == "inner")
+    for part, names in ((0.95, []), (1.05, ["inner"])):
+        stages(inner=f"work({inner_ms * (1 + part * least)})")
+        assert blamed(scripted) == names
+
+
+def test_an_update_in_a_noisy_spell_measures_again(scripted, stages):
+    scripted.baseline.unlink()
+    stages(inner="n = next(N); work((1, 4, 9, 16, 25, 2, 12)[n % 7] if n < 80 else 4)")
+    assert "too noisy to gate on, so they were measured again." in passes(scripted.update())
+    times = scripted.entries()[0]["machines"][0]["times"]
+    assert {ns for t in times if t["name"] == "inner" for ns in t["samples_ns"]} == {4_000_000}

@@ -45,6 +45,8 @@ class Device:
     """Those that the back end reports, besides copies. The others are null, never 0."""
     kind: str = ""
     """What the counts that depend on the device are stored under, if not its `name`."""
+    pci_bus_id: str = ""
+    """Of an NVIDIA GPU, such as "0000:3b:00.0", so that its throttled rounds can be discarded."""
 
 
 class MemoryRange(NamedTuple):
@@ -76,6 +78,12 @@ class Copy(NamedTuple):
     is_pageable: bool = False
     origins: tuple[MemoryRange, ...] = ()
     """If no variable holds the source: the arrays that it was made from, the nearest first."""
+
+
+class DeviceTime(int):
+    """Nanoseconds by the device's own clock. Such an `elapsed` is judged more finely."""
+
+    __slots__ = ()
 
 
 class PendingEvent(Protocol):
@@ -137,7 +145,8 @@ class CalibrationWork(Protocol):
     def is_held(self) -> Callable[[], bool]:
         """Tells whether waiting for the device is unsafe just now."""
 
-    def launch(self, steps: int) -> None: ...
+    def launch(self, steps: int) -> int | None:
+        """Returns the kernel's nanoseconds, if the device's clock tells them."""
 
     def copy(self) -> None:
         """To the device and back."""

@@ -1,6 +1,6 @@
 """What only some libraries need. Unlike the rest of this API, it may change between releases."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import CodeType
@@ -48,6 +48,16 @@ class PastCopy(NamedTuple):
     nanoseconds: int
 
 
+class ProfilingQueue(NamedTuple):
+    """A command on this queue takes `read(event, end) - read(event, start)` nanoseconds."""
+
+    queue: object
+    finish: Callable[[], object]
+    read: Callable[[Any, int], int]
+    start: int
+    end: int
+
+
 class Launch(NamedTuple):
     """A launch that can be timed again with no checks: `real(queue, kernel, ...)`, `finish()`."""
 
@@ -56,6 +66,8 @@ class Launch(NamedTuple):
     name: str
     real: Callable[..., Any]
     finish: Callable[[], object]
+    profiling: ProfilingQueue | None
+    """Where it runs in the place of `queue`. With none, the host's clock times it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +102,8 @@ class Sites(Protocol):
 
 class ExtendedRecorder(Recorder, Protocol):
     clock: Clock
+    takes_device_times: bool
+    """False where `clock` is not the real one, so that a device's times would not fit in."""
     needs_times: bool
     """False where only counts are gated."""
     needs_funcs: bool
@@ -221,6 +235,10 @@ class ExtendedBackend(Backend):
 
     def set_counting(self, is_counting: bool) -> None:
         """Called around a first or counted call. At its end, report what only asking can tell."""
+
+    def cache_flushes(self, devices: Collection[Device]) -> list[Callable[[], object]]:
+        """For each of its devices among these, what queues work that evicts the L2 cache."""
+        return []
 
     def end_round(self) -> None:
         """Let go of what the call left behind. Raises HookError if it could not be timed."""

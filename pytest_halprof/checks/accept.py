@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest_halprof.checks.counting.buffers import with_layers_folded
 from pytest_halprof.checks.counting.stored import accepted_figures, entry_fields
 from pytest_halprof.checks.matching import entry_for, vanished_backends
-from pytest_halprof.checks.timing.slot_rounds import SlotRounds, is_worth_storing
+from pytest_halprof.checks.timing.slot_rounds import STORED_ROUNDS, SlotRounds, is_worth_storing
 from pytest_halprof.model.baseline import (
     Edit,
     Entry,
@@ -23,7 +23,7 @@ from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, split_test_
 from pytest_halprof.model.results import Profile, Slot, is_gone
 from pytest_halprof.storage.store import Store
 
-_STORED_ROUNDS, _ROUNDS_IN_MEMORY = 31, 400
+_ROUNDS_IN_MEMORY = 400
 _Buffer = TypeVar("_Buffer", bound=StoredBuffer)
 
 
@@ -63,8 +63,10 @@ def has_judged_times(profile: Profile) -> bool:
 
 def is_recorded_afresh(profile: Profile, slot: Slot) -> bool:
     """Whether an update stores this time. An unchanged one stays, so small slowdowns add up."""
-    if not slot.samples_s or slot.time_verdict is None:
+    if not slot.samples_s or slot.time_verdict is None or profile.is_throttled:
         return False
+    if profile.baseline_differs_in:
+        return True
     if slot.time_verdict == "inconclusive":
         # These times are steady. It is the stored ones that are not, or are of other software.
         is_upgraded = profile.versions != profile.baseline_versions
@@ -80,12 +82,12 @@ def accept(
     profile: Profile,
     entries: Sequence[Entry],
     with_times: bool = True,
-    most_rounds: int = _STORED_ROUNDS,
+    most_rounds: int = STORED_ROUNDS,
 ) -> Entry:
     """The entry that this profile should have. It equals the old one if nothing changed."""
     old = entry_for(profile, entries)
     machines = {times.machine: times for times in old.machines} if old else {}
-    if with_times and has_judged_times(profile):
+    if with_times and has_judged_times(profile) and not profile.is_throttled:
         machines[profile.machine] = _times(profile, machines.get(profile.machine), most_rounds)
     without = {*vanished_backends(profile, entries), *(old.accepted_without if old else ())}
     figures = accepted_figures(profile, old)
@@ -160,6 +162,7 @@ def _copies(
 
 
 def _times(profile: Profile, old: MachineTimes | None, most_rounds: int) -> MachineTimes:
+    old = None if profile.baseline_differs_in else old
     stored = {time.key: time for time in old.times} if old else {}
     rounds, times = SlotRounds(profile), []
     for slot in sorted(_measured(profile), key=lambda slot: slot.key):
@@ -167,6 +170,17 @@ def _times(profile: Profile, old: MachineTimes | None, most_rounds: int) -> Mach
             times.append(stored[slot.key])
         elif slot.samples_s and (most_rounds == _ROUNDS_IN_MEMORY or is_worth_storing(slot)):
             times.append(rounds.to_store(slot, most_rounds))
+    first_call_ns = old.first_call_ns if old else None
+    is_changed = profile.first_call_verdict in ("regressed", "improved")
+    if profile.first_call_s is not None and (first_call_ns is None or is_changed):
+        first_call_ns = round(profile.first_call_s * 1e9)
     if old and set(old.times) == set(times):
-        return old
-    return MachineTimes(machine=profile.machine, versions=profile.versions, times=tuple(times))
+        return replace(old, first_call_ns=first_call_ns)
+    return MachineTimes(
+        machine=profile.machine,
+        versions=profile.versions,
+        clock=profile.clock,
+        cold_cache=profile.cold_cache,
+        first_call_ns=first_call_ns,
+        times=tuple(times),
+    )

@@ -27,7 +27,9 @@ class Budget:
     label: str | None
 
     def __str__(self) -> str:
-        whole = "each call" if self.limits.keys() & COUNT_LIMITS else "wall time"
+        is_wall = "max_time" in self.limits and not self.limits.keys() & COUNT_LIMITS
+        is_first = self.limits.keys() == {"max_first_call"}
+        whole = "wall time" if is_wall else "the first call" if is_first else "each call"
         parts = [f"{self.kind}={self.pattern!r}" if self.kind else whole]
         parts += [f"{key}={getattr(self, key)!r}" for key in _NARROWERS if getattr(self, key)]
         return " ".join(parts)
@@ -62,6 +64,8 @@ def parse_budget(keywords: Mapping[str, object]) -> Budget:
         raise UsageError("A budget needs a limit, such as max_time, max_count or max_bytes.")
     if "max_bytes" in limits and kind not in ("to_device", "to_host"):
         raise UsageError("max_bytes applies to copies. Add to_device= or to_host=.")
+    if "max_first_call" in limits and (kind or "within" in given):
+        raise UsageError(f"max_first_call limits the whole call, and takes no {kind or 'within'}=.")
     of_counts = [key for key in limits if key in COUNT_LIMITS]
     if kind and of_counts:
         raise UsageError(f"{of_counts[0]} takes no {kind}=. To narrow it to a func, use within=.")

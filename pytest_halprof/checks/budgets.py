@@ -34,6 +34,8 @@ from pytest_halprof.model.names import (
 )
 from pytest_halprof.model.results import BudgetResult, Cause
 
+_NO_FIRST_CALL = "Only a function that is given to the fixture has a first call to time."
+
 
 def check_budgets(
     measured: Measured, budgets: Iterable[Budget], untimed: str | None = None
@@ -50,7 +52,10 @@ def _check(measured: Measured, budget: Budget, measure: str, untimed: str | None
     slots: tuple[int, ...] = ()
     causes: tuple[Cause, ...] = ()
     nodes: list[Node] = []
-    if count and count.name in OTHER_COUNTS:
+    if measure == "max_first_call":
+        series = [measured.first_call_s or 0]
+        obstacle = _NO_FIRST_CALL if measured.first_call_s is None else None
+    elif count and count.name in OTHER_COUNTS:
         series, tallies = _count_series(measured, count.name, budget.within)
         obstacle = _count_obstacle(measured, budget, count, series)
         causes = Blame(measured).among(count.name, tallies) if max(series or [0]) > limit else ()
@@ -71,11 +76,12 @@ def _check(measured: Measured, budget: Budget, measure: str, untimed: str | None
         )
     is_unmatched = budget.kind and not nodes and budget.pattern != "*"
     reason = _no_match(measured, budget) if is_unmatched else None
-    if unit != "seconds":
+    if measure != "max_time":
         most = max(series)
         return result(actual=most, outcome="exceeded" if most > limit else "passed", reason=reason)
     error = hypot(*(measured.slots[index].sampling_error_s or 0 for index in slots))
     outcome = _time_outcome(series, measured.passes, limit, error)
+    outcome = "inconclusive" if outcome == "exceeded" and measured.is_throttled else outcome
     return result(
         actual=median(series), outcome=outcome, reason=reason or _left_out(measured, slots)
     )

@@ -45,11 +45,14 @@ def evaluate(
     given = None if subject.tolerance_is_marked else policy.tolerance
     tolerance = next(t for t in (given, subject.tolerance, DEFAULT_TOLERANCE) if t is not None)
     own = [entry for entry in entries if entry.label == subject.label]
-    compared, of_counts = compare(measured, own, tolerance, not policy.counts_only)
+    budgets = subject.checked_budgets + check_budgets(measured, subject.budgets, policy.untimed)
+    limited = (index for b in budgets if b.measure == "max_time" for index in b.slots)
+    budgeted = {measured.slots[index].key for index in limited if index < len(measured.slots)}
+    compared, of_counts = compare(measured, own, tolerance, policy, budgeted)
     fields = asdict(measured) | compared
     fields["errors"] += subject.errors
     if policy.untimed:  # An event's place is a time too.
-        fields |= {"timeline": (), "timeline_is_cut": False}
+        fields |= {"timeline": (), "timeline_is_cut": False, "first_call_s": None}
     profile = Profile(
         **fields,
         id=subject.id,
@@ -59,7 +62,7 @@ def evaluate(
         benchmark_only=subject.benchmark_only,
         tolerance=tolerance,
         tolerance_is_marked=subject.tolerance_is_marked,
-        budgets=subject.checked_budgets + check_budgets(measured, subject.budgets, policy.untimed),
+        budgets=budgets,
     )
     failures = policy.failures(profile)
     warnings = dict(warnings_about(profile, own, policy, subject.is_benchmarked)) | dict(of_counts)

@@ -18,6 +18,11 @@ from pytest_halprof.model.checks import (
 from pytest_halprof.model.measured import has_no_wall_time
 from pytest_halprof.model.results import Profile
 
+_DIFFERENCES: dict[str | None, str] = {
+    "clock": "the baseline's kernels and copies were timed by another clock. Run `halprof update`",
+    "cold_cache": "the baseline was recorded with another cold_cache. Run `halprof update`",
+}
+
 
 def parse_fail_on(text: str | None, what: str, is_strict: bool = False) -> frozenset[str]:
     """Plain names replace the default checks. `+name` adds to them, and `-name` takes away."""
@@ -96,6 +101,8 @@ class Policy:
         for slot in (*profile.slots, *profile.totals):
             if slot.time_verdict == "regressed":
                 yield TIME_CHECK[slot.kind]
+        if profile.first_call_verdict == "regressed":
+            yield "first-call"
         if "improved" in verdicts:
             yield "stale"
         if "inconclusive" in verdicts:
@@ -114,8 +121,10 @@ class Policy:
             (self.counts_only, "baselines hold counts only"),
             (self.updating, "an update accepts any time"),
             (profile.baseline == "none", "no baseline"),
+            (profile.baseline_differs_in, _DIFFERENCES.get(profile.baseline_differs_in, "")),
             (profile.baseline == "copies", f"no times recorded for {profile.machine}"),
             (not self.fail_on & set(TIME_CHECK.values()), "time checks are switched off"),
+            (profile.is_throttled, "the GPU was throttled"),
             (is_undecided and "slower_machine" in doubts, "the machine is slower than it was"),
             (is_undecided and "faster_machine" in doubts, "the machine is faster than it was"),
             (is_undecided, "too much noise"),

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import quantiles
 
 from pytest_halprof.checks.accept import is_recorded_afresh
 from pytest_halprof.checks.counting.judge import depends_on_threads
 from pytest_halprof.checks.matching import entry_for
 from pytest_halprof.checks.policy import Policy
+from pytest_halprof.checks.timing.trends import trend_warnings
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.checks import NO_DEVICE
 from pytest_halprof.model.counts import COUNTS
@@ -23,12 +23,13 @@ DECIDED = (
     "cache-fill",
     "region-changed",
     "threaded-memory",
+    "growing-time",
+    "slow-start",
 )
-"""The codes that another baseline or policy can change."""
+"""The codes that are worked out anew with each verdict."""
 _SEED = "If the input is random, seed it inside the test, or this will pass and fail by chance."
 _MOST_ODD_CALLS = 2
 _BUSY_LOAD = 0.3
-_LEAST_SPREAD_S = 200e-6
 _LEAST_PENDING_SHARE, _LEAST_PENDING_S = 0.2, 50e-6
 
 
@@ -46,6 +47,7 @@ def warnings_about(
         series = profile.count_series[irregular[0]]
         span = f"{COUNTS[irregular[0]].words} from {min(series):,} to {max(series):,}"
         yield f"Counts vary from call to call, with no pattern: {span}. {_SEED}", "varying-count"
+    yield from trend_warnings(profile)
     slots = (*profile.slots, *profile.totals)
     if policy.updating:
         recorded = [slot for slot in slots if is_recorded_afresh(profile, slot)]
@@ -85,17 +87,10 @@ def _is_irregular(series: Sequence[int]) -> bool:
 def _noise(profile: Profile, recorded: list[Slot]) -> str | None:
     if (profile.other_load or 0) >= _BUSY_LOAD:
         return f"other processes are using {profile.other_load:.0%} of the processors"
-    slot = max(recorded, key=_spread)
-    if _spread(slot) > (profile.tolerance or 0):
-        return f"the middle half of the times of {_name(slot)} spans {_spread(slot):.0%}"
-    return None
-
-
-def _spread(slot: Slot) -> float:
-    if len(slot.samples_s) < 2 or not slot.time_s:
-        return 0
-    low, _, high = quantiles(slot.samples_s, method="inclusive")
-    return (high - low) / slot.time_s if high - low > _LEAST_SPREAD_S else 0
+    if not profile.is_too_noisy:
+        return None
+    slot = max(recorded, key=lambda slot: (slot.would_catch or 0) * (slot.time_s or 0))
+    return f"{_name(slot)} would have to be {slot.would_catch or 0:.0%} slower to fail"
 
 
 def _name(slot: Slot) -> str:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from pytest_halprof.model.figures import ByCount, Figures, Natural
-from pytest_halprof.model.measured import SlotKey, slot_key
+from pytest_halprof.model.measured import ClockName, SlotKey, slot_key
 from pytest_halprof.model.names import DIRECTIONS, TOTAL, Direction, Kind
 
 BASELINE_FORMAT = 4
@@ -70,6 +70,10 @@ class StoredTime(_Record, frozen=True, kw_only=True):
     bytes: Natural | None = None
     page_faults: Natural | None = None
     """Those of the whole call, not of the slot. Only format 1 wrote them."""
+    clock: ClockName = "host"
+    device_ns: Natural = 0
+    """The device's part of a func's time."""
+    empty_kernel_ns: Natural = 0
     samples_ns: Annotated[tuple[Natural, ...], Meta(min_length=1)]
     sampling_error_ns: Natural = 0
     faults: tuple[Natural, ...] = ()
@@ -93,6 +97,9 @@ class StoredTime(_Record, frozen=True, kw_only=True):
 class MachineTimes(_Record, frozen=True, kw_only=True):
     machine: str
     versions: tuple[str, ...]
+    clock: ClockName = "host"
+    cold_cache: bool = False
+    first_call_ns: Natural | None = None
     times: tuple[StoredTime, ...]
 
     def __post_init__(self) -> None:
@@ -153,6 +160,9 @@ class BaselineFile(_Record, frozen=True):
 
 class TimesEntry(_OfTest, frozen=True, kw_only=True):
     versions: tuple[str, ...]
+    clock: ClockName = "host"
+    cold_cache: bool = False
+    first_call_ns: Natural | None = None
     times: tuple[StoredTime, ...]
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """The names of the checks that can fail a test."""
 
-from pytest_halprof.model.counts import COUNTS, OTHER_COUNTS
+from pytest_halprof.model.counts import COUNTS, LIMIT_UNITS, OTHER_COUNTS
 from pytest_halprof.model.names import Kind
 from pytest_halprof.model.results import BudgetResult, Profile
 
@@ -11,7 +11,7 @@ DEFAULT = (
     "wall",
     "time-budgets",
 )
-OPTIONAL = ("missing", "stale", "inconclusive", "empty")
+OPTIONAL = ("first-call", "missing", "stale", "inconclusive", "empty")
 STRICT = ("missing", "empty")
 ALWAYS = ("error", "budgets", "vanished")
 
@@ -47,7 +47,7 @@ def count_verdicts(profile: Profile) -> set[tuple[str, str | None]]:
 def budget_check(budget: BudgetResult) -> str | None:
     """The check that this outcome falls under, if it can fail a test."""
     return {
-        "exceeded": "time-budgets" if budget.measure == "max_time" else "budgets",
+        "exceeded": "time-budgets" if LIMIT_UNITS.get(budget.measure) == "seconds" else "budgets",
         "unobservable": "budgets",
         "inconclusive": "inconclusive",
     }.get(budget.outcome)

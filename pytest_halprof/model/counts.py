@@ -131,6 +131,7 @@ OF_COPIES = {n: count for n, count in COUNTS.items() if count.storage in ("to_de
 OTHER_COUNTS = {name: count for name, count in COUNTS.items() if name not in OF_COPIES}
 COUNT_LIMITS = {f"max_{name}": count for name, count in COUNTS.items()}
 LIMIT_UNITS: dict[str, Unit] = {"max_time": "seconds", "max_count": "number", "max_bytes": "bytes"}
+LIMIT_UNITS["max_first_call"] = "seconds"
 LIMIT_UNITS.update((limit, count.unit) for limit, count in COUNT_LIMITS.items())
 SLOT_FIELDS: dict[Unit, str] = {"seconds": "time_s", "number": "count", "bytes": "bytes"}
 

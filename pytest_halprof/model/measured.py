@@ -13,6 +13,7 @@ from pytest_halprof.model.names import DIRECTIONS, TOTAL, Kind, is_func_named
 
 _Number = TypeVar("_Number", int, float)
 Seconds = Annotated[float, Meta(ge=0, le=1e19)]
+ClockName = Literal["host", "device"]
 Track = Literal["host", "kernel", "copy"]
 SlotKey = tuple[Kind, str, str]
 Warnings = Mapping[str, str]
@@ -41,6 +42,7 @@ class MeasuredSlot(Struct, frozen=True, kw_only=True):
     func: str | None = None
     func_id: str | None = None
     time_s: Seconds | None
+    clock: ClockName = "host"
     sampling_error_s: Seconds | None = None
     device_s: Seconds | None = None
     count: Natural | None
@@ -133,6 +135,13 @@ class Measured(Struct, frozen=True, kw_only=True):
     versions: tuple[str, ...] = ()
     rounds: Natural
     passes: tuple[Natural, ...] = ()
+    clock: ClockName = "host"
+    cold_cache: bool = False
+    sm_clock_mhz: Natural | None = None
+    throttled_rounds: Natural | None = None
+    is_throttled: bool = False
+    """Too few other rounds were left, so its times are shown and never judged."""
+    first_call_s: Seconds | None = None
     wall_s: Seconds | None
     synced_s: Seconds | None = None
     pending_s: Seconds | None = None
@@ -140,6 +149,7 @@ class Measured(Struct, frozen=True, kw_only=True):
     reference: Calibration | None = None
     wall_reference: Calibration | None = None
     sync_jitter_s: Seconds | None = None
+    empty_kernel_s: Seconds | None = None
     other_load: Annotated[float, Meta(ge=0, le=1)] | None = None
     slots: tuple[MeasuredSlot, ...]
     totals: tuple[MeasuredSlot, ...]
@@ -200,6 +210,13 @@ def warnings_of(measured: Measured) -> Warnings:
 
 def warning_fields(warnings: Warnings) -> dict[str, Any]:
     return {"warnings": tuple(warnings), "warning_codes": tuple(warnings.values())}
+
+
+def host_time(func: MeasuredSlot) -> float | None:
+    """In seconds: its time less the device's."""
+    if func.time_s is None or func.device_s is None:
+        return None
+    return max(func.time_s - func.device_s, 0)
 
 
 def has_no_wall_time(measured: Measured) -> bool:

@@ -21,6 +21,7 @@ Doubt = Literal[
     "faster_machine",
     "page_faults",
     "few_samples",
+    "throttled",
     "untimed",
 ]
 Ratio = Annotated[float, Meta(ge=0, le=1e30)]
@@ -33,9 +34,12 @@ class Slot(MeasuredSlot, frozen=True, kw_only=True):
     time_ratio: Ratio | None = None
     reference_ratio: Ratio | None = None
     doubt: Doubt | None = None
+    would_catch: Ratio | None = None
+    """The smallest slowdown that these rounds could show, as a part of its time."""
     blamed: bool = False
     copies_verdict: Verdict | None = None
     baseline_time_s: Seconds | None = None
+    baseline_device_s: Seconds | None = None
     baseline_count: Natural | None = None
     baseline_bytes: Natural | None = None
     baseline_samples_s: tuple[Seconds, ...] = ()
@@ -102,6 +106,11 @@ class Profile(Measured, frozen=True, kw_only=True):
     budgets: tuple[BudgetResult, ...] = ()
     baseline: Literal["none", "copies", "times"] = "none"
     baseline_versions: tuple[str, ...] = ()
+    baseline_differs_in: Literal["clock", "cold_cache"] | None = None
+    baseline_first_call_s: Seconds | None = None
+    first_call_verdict: Verdict | None = None
+    is_too_noisy: bool = False
+    """Whether the times that an update records here would make a poor baseline."""
     baseline_counts: dict[str, Natural] = field(default_factory=dict)
     count_verdicts: dict[str, Verdict] = field(default_factory=dict)
     count_changes: tuple[CountChange, ...] = ()

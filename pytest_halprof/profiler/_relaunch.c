@@ -12,17 +12,19 @@ typedef struct {
     PyObject *parts;
     /* Held until the next launch, so that the driver frees it off the clock. */
     PyObject *last_event;
-    long long idle_wait_ns, tiny_ns;
+    long long tiny_ns;
     Py_ssize_t wait_list_at;
 } Relauncher;
 
 enum { CLOCK, STATES, ACQUIRE, RELEASE, LAUNCHES, OTHERWISE };
-enum { QUEUE, KERNEL, NAME, REAL, FINISH }; /* extended.Launch */
-enum { OWNER, BRANCH };                     /* thread_state.Open */
+enum { QUEUE, KERNEL, NAME, REAL, FINISH, PROFILING };  /* extended.Launch */
+enum { OWN_QUEUE, OWN_FINISH, READ, START_KEY, END_KEY }; /* extended.ProfilingQueue */
+enum { OWNER, BRANCH };                                 /* thread_state.Open */
 #define PART(self, index) PyTuple_GetItem((self)->parts, index)
 
 #define WORDS(X) \
-    X(stack) X(depth) X(overhead) X(on_device) X(children) X(count) X(nanoseconds) X(kernel)
+    X(stack) X(depth) X(overhead) X(on_device) X(children) X(count) X(nanoseconds) X(kernel) \
+    X(idle_wait)
 #define DECLARE(word) static PyObject *word##_;
 WORDS(DECLARE)
 
@@ -93,21 +95,53 @@ static PyObject *find_slot(PyObject *state, PyObject *launch) {
     return slot;
 }
 
+static long long timestamp(PyObject *profiling, PyObject *event, int key) {
+    PyObject *read = PyTuple_GetItem(profiling, READ);
+    return as_number(PyErr_Occurred() ? NULL : PyObject_CallFunctionObjArgs(read, event, PyTuple_GetItem(profiling, key), NULL));
+}
+
+/* Launches and waits. Returns the event, and sets `elapsed` if the device has timed it. */
+static PyObject *launch_and_finish(PyObject *args, PyObject *launch, long long *elapsed) {
+    PyObject *profiling = PyTuple_GetItem(launch, PROFILING), *real = PyTuple_GetItem(launch, REAL);
+    if (profiling == Py_None) {
+        PyObject *event = PyObject_Call(real, args, NULL);
+        call(PyTuple_GetItem(launch, FINISH));
+        return event;
+    }
+    PyObject *changed = PyTuple_New(PyTuple_Size(args));
+    if (!changed)
+        return NULL;
+    PyTuple_SetItem(changed, QUEUE, Py_NewRef(PyTuple_GetItem(profiling, OWN_QUEUE)));
+    for (Py_ssize_t index = KERNEL; index < PyTuple_Size(args); index++)
+        PyTuple_SetItem(changed, index, Py_NewRef(PyTuple_GetItem(args, index)));
+    PyObject *event = PyObject_Call(real, changed, NULL);
+    Py_DECREF(changed);
+    call(PyTuple_GetItem(profiling, OWN_FINISH));
+    if (PyErr_Occurred())
+        return event;
+    long long start = timestamp(profiling, event, START_KEY), end = timestamp(profiling, event, END_KEY);
+    if (!PyErr_Occurred() && end >= start)
+        *elapsed = end - start;
+    PyErr_Clear();
+    return event;
+}
+
 /* Call it with the lock, which it releases. */
 static PyObject *run(Relauncher *self, PyObject *args, PyObject *state, PyObject *launch,
                      PyObject *slot, long long stopped) {
-    PyObject *finish = PyTuple_GetItem(launch, FINISH), *result = NULL, *type, *error, *traceback;
+    PyObject *result = NULL, *type, *error, *traceback;
     add(state, depth_, 1);
-    long long idle = now(self);
-    call(finish);
+    long long idle = now(self), elapsed = -1;
+    call(PyTuple_GetItem(launch, FINISH));
     long long start = now(self);
     if (!PyErr_Occurred())
-        result = PyObject_Call(PyTuple_GetItem(launch, REAL), args, NULL);
-    call(finish);
-    long long end = now(self);
-    long long attributed = end - (start - idle > self->idle_wait_ns ? idle : start);
+        result = launch_and_finish(args, launch, &elapsed);
+    if (elapsed < 0)
+        elapsed = now(self) - start;
+    long long busy = start - idle - get(state, idle_wait_);
+    long long attributed = elapsed + (busy > 0 ? busy : 0);
     add(slot, count_, 1);
-    add(slot, nanoseconds_, end - start);
+    add(slot, nanoseconds_, elapsed);
     add(state, on_device_, attributed);
 
     PyErr_Fetch(&type, &error, &traceback);
@@ -143,16 +177,15 @@ static PyObject *relaunch(PyObject *object, PyObject *args, PyObject *kwargs) {
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *any, *states, *launches;
-    long long idle_wait_ns, tiny_ns;
+    long long tiny_ns;
     Py_ssize_t wait_list_at;
-    if (!PyArg_ParseTuple(args, "OO!OOO!OnLL", &any, &PyDict_Type, &states, &any, &any, &PyList_Type,
-                          &launches, &any, &wait_list_at, &idle_wait_ns, &tiny_ns))
+    if (!PyArg_ParseTuple(args, "OO!OOO!OnL", &any, &PyDict_Type, &states, &any, &any, &PyList_Type,
+                          &launches, &any, &wait_list_at, &tiny_ns))
         return NULL;
     Relauncher *self = (Relauncher *)PyType_GenericAlloc(type, 0);
     if (self) {
         self->parts = Py_NewRef(args);
         self->wait_list_at = wait_list_at;
-        self->idle_wait_ns = idle_wait_ns;
         self->tiny_ns = tiny_ns;
     }
     return (PyObject *)self;

@@ -14,7 +14,6 @@ class Relauncher:
         launches: list[Launch],
         otherwise: Callable[..., Any],
         wait_list_at: int,
-        idle_wait_ns: int,
         tiny_ns: int,
         /,
     ) -> None: ...

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pytest_halprof.model.measured import ClockName
 from pytest_halprof.model.names import Kind
 from pytest_halprof.profiler.tracing.funcs import Func
 from pytest_halprof.text import storable
@@ -44,6 +45,8 @@ class Branch:
     sampled: History | None = None
     """Its share of the times that samples divide. It comes on top of `history`."""
     sampling_error_ns: float = 0
+    clocks: set[ClockName] = field(default_factory=set)
+    """Those that have timed this kernel or copy, in any round."""
     most_per_line: Counter[Line] = field(default_factory=Counter)
     most_bytes_per_line: Counter[Line] = field(default_factory=Counter)
     nanoseconds: int = 0

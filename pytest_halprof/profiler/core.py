@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median, median_low
 from time import perf_counter_ns
@@ -32,7 +32,7 @@ from pytest_halprof.profiler.machine import machine_name, page_faults
 from pytest_halprof.profiler.naming.buffers import ExplicitNames, all_finders
 from pytest_halprof.profiler.recorder import Recorder
 from pytest_halprof.profiler.round_recorder import Round
-from pytest_halprof.profiler.summary import summarize
+from pytest_halprof.profiler.summary import Extent, summarize
 from pytest_halprof.profiler.timeline import MOST_EVENTS
 from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.library_use import has_unwatched_library
@@ -173,15 +173,25 @@ class ProfilerCore:
         used = self.recorder.devices_ever_used
         return [work for backend in self.backends.all for work in backend.calibration_work(used)]
 
-    def measured(self, wall: MeasuredSlot, warnings: Warnings, **fields: Any) -> Measured:
-        """The rounds that were kept so far, with what the caller has measured around them."""
+    def cache_flushes(self) -> list[Callable[[], object]]:
+        used = self.recorder.devices_ever_used
+        return [flush for each in self.backends.extended for flush in each.cache_flushes(used)]
+
+    def measured(
+        self,
+        wall: MeasuredSlot,
+        warnings: Warnings,
+        kept: Sequence[int] | None = None,
+        **fields: Any,
+    ) -> Measured:
+        """The rounds so far, or those `kept`, with what the caller has measured around them."""
         recorder, libraries = self.recorder, self.funcs.libraries
         rounds, devices, remarks = len(recorder.synced_ns), recorder.devices, recorder.remarks
         recorder.sampled_times.share_out(rounds)
         display_path = self._user_code.display_path
-        fields |= summarize(
-            recorder.root, rounds, recorder.ledger.calls, devices, wall, display_path
-        )
+        kept = range(rounds) if kept is None else kept
+        extent = Extent(rounds, kept, recorder.ledger.calls)
+        fields |= summarize(recorder.root, extent, devices, wall, display_path)
         slots = fields["slots"]
         unhooked = self.backends.failures.items()
         errors = (*(why for s, why in unhooked if s.library in libraries.packages), *remarks.errors)
@@ -198,8 +208,9 @@ class ProfilerCore:
             **warning_fields(warnings | {u.reason: "unwatched-library" for u in unwatched}),
             machine=self._machine or machine_name(device.name for device in devices),
             versions=(f"Python {platform.python_version()}", *sorted(versions)),
-            synced_s=median(recorder.synced_ns) / 1e9 if rounds else None,
-            page_faults=median_low(self._page_faults) if rounds else None,
+            clock="device" if recorder.has_device_times else "host",
+            synced_s=median(recorder.synced_ns[i] for i in kept) / 1e9 if kept else None,
+            page_faults=median_low(self._page_faults[i] for i in kept) if kept else None,
             timeline=tuple(recorder.timeline.events(slots)),
             timeline_is_cut=recorder.timeline.is_cut,
             errors=errors,

@@ -10,7 +10,7 @@ from threading import get_ident
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
-from pytest_halprof.backend_api import Copy, Device, PendingEvent
+from pytest_halprof.backend_api import Copy, Device, DeviceTime, PendingEvent
 from pytest_halprof.backend_api.extended import Clock, Launch, OpName, Part, PastCopy, Span
 from pytest_halprof.model.counts import OTHER_COUNTS
 from pytest_halprof.profiler.active_backends import ActiveBackends
@@ -25,10 +25,7 @@ from pytest_halprof.profiler.naming.buffers import (
     values_in,
 )
 from pytest_halprof.profiler.round_recorder import RoundRecorder
-from pytest_halprof.profiler.thread_state import (
-    IDLE_WAIT_NS,
-    ThreadState,
-)
+from pytest_halprof.profiler.thread_state import ThreadState
 from pytest_halprof.profiler.tracing.funcs import JOB, Func, Funcs
 
 __tracebackhide__ = True
@@ -136,7 +133,7 @@ class Recorder(RoundRecorder):
         except ImportError:
             return otherwise
         lock = self.clock, self._states, self.lock.mutex.acquire, self.lock.mutex.release
-        return Relauncher(*lock, launches, otherwise, wait_list_at, IDLE_WAIT_NS, _TINY_LAUNCH_NS)
+        return Relauncher(*lock, launches, otherwise, wait_list_at, _TINY_LAUNCH_NS)
 
     def work(self, device: Device, elapsed: int | None) -> PendingEvent | None:
         if not self.is_tracking:
@@ -165,6 +162,7 @@ class Recorder(RoundRecorder):
         if self._round.keeps_counts:
             self._count_copy(self._path(state), copy)
         elapsed = elapsed if self.is_timing else None
+        self._note_clock(slot, elapsed)
         if self.timeline.is_on:
             arrays = arrays_in(self._funcs.user_frames(frame), self.finders)
             self.timeline.copy(state, slot, copy._replace(source=source), elapsed, arrays)
@@ -211,6 +209,7 @@ class Recorder(RoundRecorder):
             else:
                 branches[part] = parent.child(part.kind, part.name, caller)
                 branches[part].uncounted = True
+                branches[part].clocks.add("host")
             branches[part].count += 1
         if self.is_timing:
             spans = [step for step in steps if isinstance(step, Span)]
@@ -297,11 +296,20 @@ class Recorder(RoundRecorder):
                 untracked.append(parent)
         return state, parent, parent.owner, untracked
 
+    def _note_clock(self, slot: Branch | None, elapsed: int | None) -> None:
+        if not self._round.keeps_times:
+            return
+        by_device = isinstance(elapsed, DeviceTime)
+        self.has_device_times |= by_device
+        if slot is not None:
+            slot.clocks.add("device" if by_device else "host")
+
     def _attribute(
         self, state: ThreadState, slot: Branch | None, untracked: list[Branch], elapsed: int | None
     ) -> PendingEvent | None:
         if not self.is_timing:
             return None
+        self._note_clock(slot, elapsed)
         if elapsed is None:
             callers = [*state.open.values(), *untracked]
             for branch in filter(None, (slot, *callers)):

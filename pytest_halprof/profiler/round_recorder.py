@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
+from time import perf_counter_ns
 from traceback import walk_stack
 from types import CodeType
 from typing import NamedTuple
@@ -23,7 +24,6 @@ from pytest_halprof.profiler.counting.paths import Path, Paths
 from pytest_halprof.profiler.remarks import Remarks
 from pytest_halprof.profiler.sampling import SampledTimes
 from pytest_halprof.profiler.thread_state import (
-    IDLE_WAIT_NS,
     FaultCounter,
     ProfilerLock,
     ThreadState,
@@ -42,6 +42,8 @@ __tracebackhide__ = True
 
 # The frames between the code that opens a range and our hook.
 _IN_BETWEEN = ("pytest_halprof", "contextlib")
+# A wait that follows the user's code is slower than one that follows another.
+_COLD_WAIT = 2
 
 
 class Round(NamedTuple):
@@ -68,6 +70,7 @@ class RoundRecorder:
     ) -> None:
         self.clock, self.paths = clock, paths
         self.is_timing = self.needs_times = self.needs_funcs = self.has_tracker = True
+        self.takes_device_times, self.has_device_times = clock is perf_counter_ns, False
         self.root, self.ledger = Branch(), Ledger()
         self.last_round = RoundWork(0, 0, 0)
         self.remarks = Remarks()
@@ -109,6 +112,7 @@ class RoundRecorder:
                 if state is not self._main and not state.depth:
                     self._states.pop(thread, None)
             self._main.overhead = self._main.copying = self._main.on_device = 0
+            self._main.idle_wait = 0
             self._stacks.memory_in_use = self.ledger.memory.in_use if kind.keeps_counts else int
             self._stacks.context[1] = self.paths.base
             self._round = kind
@@ -279,13 +283,11 @@ class RoundRecorder:
     def start_when_idle(self, wait: Callable[[], object]) -> int:
         if not self.is_timing:
             return self.clock()
-        before = self.clock()
-        wait()
-        self.waited(self.clock() - before)
+        self.waited(self._time_wait(self._states[get_ident()], wait, self.clock()))
         return self.clock()
 
     def waited(self, elapsed: int) -> None:
-        if elapsed > IDLE_WAIT_NS:
+        if elapsed:
             state = self._states[get_ident()]
             state.overhead -= elapsed
             state.on_device += elapsed
@@ -344,16 +346,23 @@ class RoundRecorder:
         if not (state.may_wait and self.is_timing):
             return start
         # A func that left nothing on the device is not made to wait for another thread's work.
-        if lock.acquire(False) or (self._may_have_unseen_work() and lock.acquire()):
-            try:
-                self._backends.synchronize()
-            finally:
-                lock.release()
-        end = self.clock()
-        if end - start <= IDLE_WAIT_NS:
+        if not (lock.acquire(False) or (self._may_have_unseen_work() and lock.acquire())):
             return start
-        state.on_device += end - start
-        return end
+        try:
+            elapsed = self._time_wait(state, self._backends.synchronize, start)
+        finally:
+            lock.release()
+        state.on_device += elapsed
+        return start + elapsed
+
+    def _time_wait(self, state: ThreadState, wait: Callable[[], object], start: int) -> int:
+        """How long the device was still busy. A second wait shows what the first cost by itself."""
+        wait()
+        end = self.clock()
+        if end - start > state.idle_wait:
+            wait()
+            state.idle_wait = _COLD_WAIT * (self.clock() - end)
+        return max(end - start - state.idle_wait, 0)
 
     def _may_have_unseen_work(self) -> bool:
         return any(backend.may_have_unseen_work() for backend in self._backends.extended)

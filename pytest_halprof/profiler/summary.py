@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import zip_longest
 from math import hypot
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,10 +21,23 @@ _Path = tuple[BranchKey, ...]
 _NEGLIGIBLE_ERROR = 0.01
 
 
-def _times(branches: list[Branch], rounds: int) -> tuple[float, ...] | None:
-    """Their seconds, summed round by round."""
-    times = _sums((h.nanoseconds for branch in branches for h in branch.histories), rounds)
+class Extent(NamedTuple):
+    rounds: int
+    kept: Sequence[int]
+    """Those of the rounds that were not discarded."""
+    calls: int
+    """The counted ones."""
+
+
+def _times(branches: list[Branch], extent: Extent) -> tuple[float, ...] | None:
+    times = _by_round(branches, "nanoseconds", extent)
     return tuple(time / 1e9 for time in times) if times else None
+
+
+def _by_round(branches: list[Branch], column: str, extent: Extent) -> tuple[int, ...]:
+    columns = (getattr(history, column) for branch in branches for history in branch.histories)
+    sums = _sums(columns, extent.rounds)
+    return tuple(map(sums.__getitem__, extent.kept)) if sums else ()
 
 
 def _counts(branches: list[Branch], column: str, calls: int) -> tuple[int, ...] | None:
@@ -40,8 +53,7 @@ def _sums(columns: Iterable[Sequence[int]], rounds: int) -> tuple[int, ...] | No
 
 def summarize(
     root: Branch,
-    rounds: int,
-    calls: int,
+    extent: Extent,
     devices: Collection[Device],
     wall: MeasuredSlot,
     display_path: Callable[[str], str] = str,
@@ -55,9 +67,9 @@ def summarize(
         if path[-1] not in path[:-1]:
             of_slot += branches
     names = _short_names({key[2] for key in sums if key[2]})
-    lengths = rounds, calls
+    calls = extent.calls
     slots = tuple(
-        _slot(kind, name or names[func], func, names.get(func), branches, lengths, display_path)
+        _slot(kind, name or names[func], func, names.get(func), branches, extent, display_path)
         for (kind, name, func), branches in sums.items()
     )
     slot_index = {key: index for index, key in enumerate(sums)}
@@ -72,13 +84,13 @@ def summarize(
             _counts(branches, "peak", calls) if kind == "func" and has_peaks else None,
         )
         figures = (compact(values) if values else None for values in series)
-        tree.append(Node(slot_index[path[-1]], parent, _times(branches, rounds), *figures))
-    totals = [_copy_total(root, d, lengths, devices) for d in DIRECTIONS if devices]
+        tree.append(Node(slot_index[path[-1]], parent, _times(branches, extent), *figures))
+    totals = [_copy_total(root, d, extent, devices) for d in DIRECTIONS if devices]
     return {
         "backends": tuple(sorted({device.backend for device in devices})),
         "devices": tuple(sorted({model_name(device.name) for device in devices})),
         "device_kind": " + ".join(sorted({model_name(d.kind or d.name) for d in devices})),
-        "rounds": rounds,
+        "rounds": len(extent.kept),
         "wall_s": wall.time_s,
         "slots": slots,
         "totals": (*totals, wall),
@@ -87,10 +99,10 @@ def summarize(
 
 
 def _copy_total(
-    root: Branch, kind: Kind, lengths: tuple[int, int], devices: Iterable[Device]
+    root: Branch, kind: Kind, extent: Extent, devices: Iterable[Device]
 ) -> MeasuredSlot:
     branches = [branch for branch in root.descendants() if branch.kind == kind]
-    total = _slot(kind, TOTAL, "", None, branches, lengths, None)
+    total = _slot(kind, TOTAL, "", None, branches, extent, None)
     is_counted = all(device.has_counted_copies for device in devices)
     return total if is_counted else replace(total, count=None, min_count=None, bytes=None)
 
@@ -140,17 +152,14 @@ def _slot(
     func_id: str,
     func: str | None,
     branches: list[Branch],
-    lengths: tuple[int, int],
+    extent: Extent,
     display_path: Callable[[str], str] | None,
 ) -> MeasuredSlot:
-    """`lengths` are the numbers of rounds and of counted calls."""
-    rounds, calls = lengths
-    times = _times(branches, rounds)
+    times, calls = _times(branches, extent), extent.calls
     counts, sizes = (_counts(branches, column, calls) for column in ("occurrences", "size"))
     is_copy = kind in DIRECTIONS
-    histories = [history for branch in branches for history in branch.histories]
-    on_device = _sums((history.on_device for history in histories), rounds)
-    faults = _sums((history.faults for history in histories), rounds) or ()
+    on_device, faults = (_by_round(branches, column, extent) for column in ("on_device", "faults"))
+    by_device = times and {clock for branch in branches for clock in branch.clocks} == {"device"}
     error = hypot(*(branch.sampling_error_ns for branch in branches)) / 1e9
     return MeasuredSlot(
         kind=kind,
@@ -158,6 +167,7 @@ def _slot(
         func=func,
         func_id=func_id or None,
         time_s=median(times) if times else None,
+        clock="device" if by_device else "host",
         sampling_error_s=error if times and error > _NEGLIGIBLE_ERROR * median(times) else None,
         device_s=median(on_device) / 1e9 if kind == "func" and times and on_device else None,
         count=max(counts) if counts else None,

@@ -15,9 +15,6 @@ from pytest_halprof.profiler.tracing.trackers import python_threads
 
 __tracebackhide__ = True
 
-# A wait this short found the device idle, so it is our cost and not the func's.
-IDLE_WAIT_NS = 15_000
-
 
 class Open(NamedTuple):
     """A func that is running, and its thread's counters when it began.
@@ -55,6 +52,8 @@ class ThreadState:
     on_device: int = 0
     copying: int = 0
     copy_faults: int = 0
+    idle_wait: int = 0
+    """What a wait may take though the device is idle. That is our cost, and not the func's."""
     depth: int = 0
     """How many times it holds the profiler lock, which it took at `stopped_at`."""
     stopped_at: int = 0

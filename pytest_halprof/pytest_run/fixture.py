@@ -110,6 +110,7 @@ class Halprof:
         to_device: str | None = None,
         to_host: str | None = None,
         max_time: str | timedelta | None = None,
+        max_first_call: str | timedelta | None = None,
         max_count: int | None = None,
         max_bytes: int | str | None = None,
         within: str | None = None,
@@ -120,11 +121,12 @@ class Halprof:
         """Limit what one call may cost, in the measurements that follow.
 
         Give at most one of `func`, `kernel`, `to_device` and `to_host`, as a name or a glob.
-        With none of them, `max_time` limits the wall time, and `max_<count>` a count, such as
-        `max_waits`.
+        With none of them, `max_time` limits the wall time, `max_first_call` that of the first call,
+        and `max_<count>` a count, such as `max_waits`.
         """
         selectors = {"func": func, "kernel": kernel, "to_device": to_device, "to_host": to_host}
         limits = {"max_time": max_time, "max_count": max_count, "max_bytes": max_bytes}
+        limits["max_first_call"] = max_first_call
         scope = {"within": within, "device": device, "label": label}
         budget = parse_budget({**selectors, **limits, **scope, **counts})
         self._require_open()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -70,6 +71,7 @@ class ItemProfiler:
         subject, entries = self._subject(options, label)
         name, policy = split_test_id(subject.id)[1], self._settings.policy
         plan = self._plan(options.plan, subject, entries)
+        judge = partial(evaluate, subject, entries=entries, policy=policy)
         with (
             self._lock.hold(),
             self._progress.of(name) as on_round,
@@ -77,12 +79,12 @@ class ItemProfiler:
         ):
             self.recorder = getattr(measurement, "recorder", None)
             try:
-                while True:
-                    profile = evaluate(subject, measured := measurement.sample(), entries, policy)
-                    if self.is_rerun or not self._stopping.needs_another_pass(
-                        profile, measurement.seconds, plan.is_open_ended
-                    ):
-                        break
+                if self.is_rerun:
+                    profile = judge(measured := measurement.sample())
+                else:
+                    measured, profile = self._stopping.measure(
+                        measurement, judge, plan.is_open_ended
+                    )
             finally:
                 self.recorder = None
             self._keep(profile, subject, measured, entries)

@@ -27,6 +27,7 @@ _PARSERS: dict[str, Callable[..., float]] = {
     "tolerance": parse_tolerance,
     "host_only": _parse_switch,
     "counted": _parse_switch,
+    "cold_cache": _parse_switch,
 }
 
 

@@ -7,6 +7,7 @@ from statistics import median
 from pytest_halprof.model.baseline import (
     Edit,
     Entry,
+    MachineTimes,
     StoredBuffer,
     StoredCopy,
     StoredTime,
@@ -32,6 +33,8 @@ def render_entries(module: str, entries: Iterable[Entry]) -> Iterator[Line]:
         yield from (Line(f"  {name}: {figure}") for name, figure in _counts(entry).items())
         for machine in entry.machines:
             yield Line(f"  times on {machine.machine} ({', '.join(machine.versions)})")
+            if machine.first_call_ns is not None:
+                yield Line(f"    first call: {_first_call(machine)}")
             yield from (Line(f"    {_name(time)}: {_figure(time)}") for time in machine.times)
         if not entry.machines:
             yield Line("  no times")
@@ -80,8 +83,18 @@ def _changes(old: Entry | None, new: Entry) -> Iterator[str]:
         previous = old.times_on(machine.machine) if old else None
         if previous is None:
             yield f"times on {machine.machine}"
-        else:
-            yield from _differences(previous.times, machine.times)
+            continue
+        if (previous.clock, previous.cold_cache) != (machine.clock, machine.cold_cache):
+            cache = "cold" if machine.cold_cache else "warm"
+            yield f"times on {machine.machine}, now by the {machine.clock}'s clock, {cache} cache"
+            continue
+        yield from _differences(previous.times, machine.times)
+        if previous.first_call_ns != machine.first_call_ns:
+            yield f"first call: {_first_call(previous)} -> {_first_call(machine)}"
+
+
+def _first_call(times: MachineTimes) -> str:
+    return "new" if times.first_call_ns is None else format_time(times.first_call_ns / 1e9)
 
 
 def _differences(before: Sequence[_Record], after: Sequence[_Record]) -> Iterator[str]:

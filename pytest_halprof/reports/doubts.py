@@ -1,11 +1,11 @@
-"""Why a time is inconclusive, and what to do about it."""
+"""What a run could have seen; why a time is inconclusive, and what to do about it."""
 
 from collections.abc import Iterator
 
 from pytest_halprof.model.results import Doubt, Profile, Slot
-from pytest_halprof.reports.lines import Line, slot_words
+from pytest_halprof.reports.lines import Line, ratio_words, slot_words
 
-_MOST_NAMES = 4
+_MOST_NAMES, _MOST_CATCHES = 4, 3
 _OTHER_MACHINE = (
     "Run it again later; if the change lasts, use `halprof against`, or record under a new "
     "--halprof-machine."
@@ -34,12 +34,32 @@ _WORDS: dict[Doubt, str] = {
         "too few samples fell in it to tell, now or for the baseline. Use a longer measure_for, "
         "or let the program run the pipeline more often."
     ),
+    "throttled": "the GPU was throttled. The warnings say by what.",
     "untimed": "no sync was possible, so there is no time. The warnings say why.",
 }
 
 
 def doubt_words(slot: Slot) -> str:
     return _WORDS[slot.doubt or "noise"]
+
+
+def sensitivity(profile: Profile) -> Iterator[Line]:
+    """For the longest kernels and copies, or else funcs, and for the wall time."""
+    known = [slot for slot in profile.slots if slot.would_catch is not None and slot.time_s]
+    longest = sorted(known, key=lambda slot: (slot.kind == "func", -(slot.time_s or 0)))
+    shown = [s for s in (*longest[:_MOST_CATCHES], profile.totals[-1]) if s.would_catch is not None]
+    names: dict[str, list[str]] = {}
+    for slot in shown:
+        names.setdefault(ratio_words(1 + (slot.would_catch or 0)), []).append(_name(slot, profile))
+    if catches := [f"{change} in {', '.join(each)}" for change, each in names.items()]:
+        yield Line(f"would catch {'; '.join(catches)}")
+
+
+def _name(slot: Slot, profile: Profile) -> str:
+    if slot.kind == "func":
+        return slot.name
+    is_shared = sum((s.kind, s.name) == (slot.kind, slot.name) for s in profile.slots) > 1
+    return slot_words(slot.kind, slot.name, slot.func_id if is_shared else None)
 
 
 def render_doubts(profile: Profile) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pytest_halprof.model.checks import NO_DEVICE, OWN, TIME_CHECK, budget_check
 from pytest_halprof.model.counts import COUNTS, LIMIT_UNITS, SLOT_FIELDS
 from pytest_halprof.model.figures import Varying
-from pytest_halprof.model.measured import library_versions, outermost
+from pytest_halprof.model.measured import host_time, library_versions, outermost, warnings_of
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 from pytest_halprof.model.results import Profile, Slot, slowdown_s
 from pytest_halprof.reports import counts
@@ -65,6 +65,11 @@ def cause_lines(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
         if profile.is_whole_test and profile.rerun:
             yield "  It is still so in a second run."
     yield from _times(profile, failures)
+    if "first-call" in failures:
+        times = profile.first_call_s, profile.baseline_first_call_s
+        now, before = (format_time(seconds or 0) for seconds in times)
+        yield f"The first call is slower than the baseline: {now} against {before}"
+        yield "  Look for more compiling or loading, or for a cache on disk that was empty."
     if "stale" in failures:
         yield from _improvements(profile)
     if "inconclusive" in failures:
@@ -162,6 +167,7 @@ def _times(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     for slot in causes[:_MOST_OFFENDERS]:
         finding = "is slower than the baseline" if slot in regressed else "makes its caller slower"
         yield _timing(slot, finding) + _more_often(slot) + where(slot.sites)
+        yield from _in_host_code(slot)
         yield from _offenders([f"new in it: {_usage(s, True)}" for s in _new_inside(profile, slot)])
     for slot in regressed:
         if slot.name == TOTAL and not any(cause.kind == slot.kind for cause in causes):
@@ -173,7 +179,18 @@ def _times(profile: Profile, failures: Sequence[str]) -> Iterator[str]:
     if any(slot.kind == "wall" for slot in regressed):
         yield from _unexplained_wall(profile)
     if regressed:
+        growing = (text for text, code in warnings_of(profile).items() if code == "growing-time")
+        yield from (f"  {text}" for text in growing)
         yield from _versions(profile.baseline_versions, profile.versions)
+
+
+def _in_host_code(func: Slot) -> Iterator[str]:
+    """Says so if that is where most of a func's slowdown lies."""
+    if func.baseline_device_s is None or not func.device_s:
+        return
+    now, before = host_time(func) or 0, max((func.baseline_time_s or 0) - func.baseline_device_s, 0)
+    if now - before > func.device_s - func.baseline_device_s:
+        yield f"  It is the host code: {format_time(now)} against {format_time(before)}"
 
 
 def _versions(stored: Sequence[str], current: Sequence[str]) -> Iterator[str]:

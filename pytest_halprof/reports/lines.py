@@ -69,11 +69,11 @@ def change_words(slot: Slot) -> str:
         return ""
     plain = slot.time_s / slot.baseline_time_s
     if slot.time_ratio is None or abs(slot.time_ratio - plain) <= _SAME_CHANGE * plain:
-        return _ratio_words(plain)
-    return f"{_ratio_words(slot.time_ratio)} like for like"
+        return ratio_words(plain)
+    return f"{ratio_words(slot.time_ratio)} like for like"
 
 
-def _ratio_words(ratio: float) -> str:
+def ratio_words(ratio: float) -> str:
     return f"{ratio:.1f}x" if ratio >= 3 else f"{ratio - 1:+.0%}"
 
 

@@ -7,7 +7,7 @@ from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.results import Profile, Results, lost_tests
 from pytest_halprof.reports.advice import advice
 from pytest_halprof.reports.counts import move_notes, ungated_counts
-from pytest_halprof.reports.doubts import render_doubts
+from pytest_halprof.reports.doubts import render_doubts, sensitivity
 from pytest_halprof.reports.lines import TONES, Line, budget_words
 from pytest_halprof.reports.table import time_verdict_words
 from pytest_halprof.text import counted
@@ -31,10 +31,16 @@ def overview(profile: Profile) -> Line:
         parts[-1] += f" ({', '.join(filter(None, remarks))})"
     if profile.synced_s is not None:
         parts.append(f"synced {format_time(profile.synced_s)}")
+    if profile.rounds and profile.first_call_s is not None:
+        parts.append(f"first call {format_time(profile.first_call_s)}")
+    if profile.sm_clock_mhz is not None:
+        parts.append(f"{profile.sm_clock_mhz:,} MHz")
+    parts += ["cold cache"] * profile.cold_cache
     return Line("   ".join(parts), TONES.get(wall.time_verdict, "plain"))
 
 
 def remarks(profile: Profile) -> Iterator[Line]:
+    yield from sensitivity(profile)
     yield from render_doubts(profile)
     for budget in profile.budgets:
         if budget.outcome == "passed" and budget.reason:

@@ -16,6 +16,7 @@ _MOST_SITES = 3
 def standing(profile: Profile) -> Standing:
     """One word for it. It is `regressed` even if that check is off, or an update accepts it."""
     verdicts: set[str | None] = {slot.time_verdict for slot in (*profile.slots, *profile.totals)}
+    verdicts |= {profile.first_call_verdict} & {"regressed"}
     verdicts |= {verdict for _, verdict in count_verdicts(profile)}
     reasons: tuple[tuple[object, Standing], ...] = (
         ("regressed" in verdicts or profile.vanished, "regressed"),

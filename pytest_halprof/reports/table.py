@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_halprof.model.counts import OTHER_COUNTS, Count
 from pytest_halprof.model.figures import Varying
-from pytest_halprof.model.measured import Node
+from pytest_halprof.model.measured import Node, host_time
 from pytest_halprof.model.names import DIRECTIONS
 from pytest_halprof.model.results import Profile, Slot
 from pytest_halprof.reports.counts import figure_text
@@ -35,6 +35,8 @@ class Row(NamedTuple):
     slot: Slot | None = None
     site: str = ""
     time: str = ""
+    host: str = ""
+    """The host's part of a func's time, where the device's clock tells the rest."""
     share: str = ""
     calls: str = ""
     size: str = ""
@@ -100,6 +102,7 @@ def _part_of(row: Row, profile: Profile, node: Node, slot: Slot) -> Row:
     whole = f"{row.verdict} (all callers: {row.time})" if row.baseline.strip("-") else row.verdict
     return row._replace(
         time=("~" if slot.sampling_error_s else "") + _time(seconds),
+        host="",
         share=_share(profile, seconds),
         calls=_count(min(counts, default=None), max(counts, default=None)),
         verdict=whole.strip(),
@@ -148,6 +151,7 @@ def _row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:
         depth,
         slot,
         time=("~" if slot.sampling_error_s else "") + _time(slot.time_s),
+        host=_time(host_time(slot)) if profile.clock == "device" and slot.kind == "func" else "",
         share=_share(profile, slot.time_s),
         calls=_count(slot.min_count, slot.count),
         size="" if slot.bytes is None else format_size(slot.bytes),

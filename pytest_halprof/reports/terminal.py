@@ -15,10 +15,12 @@ from pytest_halprof.reports.table import Row, table_rows, without_minor_funcs
 from pytest_halprof.text import counted, printable
 
 MOST_TABLES = 20
-_HEADER = Row("", time="time", share="share", calls="count", size="bytes", baseline="baseline")
-_COLUMNS = ("name", "site", "time", "share", "calls", "size", "baseline", "verdict")
+_HEADER = Row(
+    "", time="time", host="host", share="share", calls="count", size="bytes", baseline="baseline"
+)
+_COLUMNS = ("name", "site", "time", "host", "share", "calls", "size", "baseline", "verdict")
 _WORDS = ("name", "site", "verdict")
-_DROPPED_FIRST = ("verdict", "share", "site", "baseline")
+_DROPPED_FIRST = ("verdict", "share", "host", "site", "baseline")
 _OF_TIMES = ("time", "share", "baseline")
 _SHORTEST_NAME = 12
 
@@ -84,6 +86,8 @@ def _table(rows: list[Row], width: int | None, has_times: bool) -> Iterator[Line
     """Too wide, it moves the verdicts under their rows, then drops columns, then cuts names."""
     rows = [row._replace(name="  " * row.depth + printable(row.name)) for row in rows]
     columns = [column for column in _COLUMNS if has_times or column not in _OF_TIMES]
+    if not any(row.host for row in rows[1:]):
+        columns.remove("host")
     texts = _tabulated(rows, columns)
     for column in _DROPPED_FIRST:
         if column in columns and width is not None and max(map(len, texts)) > width:

@@ -48,10 +48,14 @@ def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
 
     totals = slots(first.totals)
     jitters = [p.sync_jitter_s for p in profiles if p.sync_jitter_s is not None]
+    empty = [p.empty_kernel_s for p in profiles if p.empty_kernel_s is not None]
     return replace(
         first,
+        empty_kernel_s=median(empty) if empty else None,
         rounds=sum(lengths),
         passes=tuple(lengths),
+        is_throttled=any(profile.is_throttled for profile in profiles),
+        first_call_s=min((p.first_call_s for p in profiles if p.first_call_s), default=None),
         wall_s=totals[-1].time_s,
         synced_s=median(profile.synced_s or 0 for profile in profiles),
         reference=_calibration([profile.reference for profile in profiles]),
@@ -80,6 +84,7 @@ def _slot(
     return replace(
         first,
         time_s=median(samples) if samples else None,
+        clock="device" if all(part.clock == "device" for part in present) else "host",
         sampling_error_s=hypot(*(p.sampling_error_s or 0 for p in present)) / len(present) or None,
         device_s=median(on_device) if on_device else None,
         samples_s=samples,

@@ -40,6 +40,7 @@ class Calibrator:
         self._copies = False
         self._readings: list[Reading] = []
         self._syncs: list[int] = []
+        self._empty_kernels: list[int] = []
         self._due = 0
 
     @property
@@ -96,6 +97,10 @@ class Calibrator:
         low, _, high = quantiles(self._syncs, method="inclusive")
         return (high - low) / 1e9
 
+    def empty_kernel_s(self) -> float | None:
+        """By the device's clock, which counts about this much into every command."""
+        return median(self._empty_kernels) / 1e9 if self._empty_kernels else None
+
     def _near(self, position: int) -> list[Reading]:
         return self._readings[max(position - 2, 0) : position + 2]
 
@@ -103,10 +108,9 @@ class Calibrator:
         start = self._clock()
         reading = Reading(self._time(host_loop, self._host_steps) * _PER_STEPS / self._host_steps)
         if self._work:
-            syncs = [self._time(self._launch, 0) for _ in range(_SYNCS)]
+            syncs = [self._time(self._launch_empty) for _ in range(_SYNCS)]
             self._syncs += syncs
-            launch = self._time(self._launch, self._kernel_steps)
-            kernel = max(launch - min(syncs), launch / 10) * _PER_STEPS / self._kernel_steps
+            kernel = self._time_kernel(min(syncs)) * _PER_STEPS / self._kernel_steps
             copy = self._time(self._copy) if self._copies else 0
             reading = Reading(reading.host, kernel, copy, mean(syncs))
         self._readings.append(reading)
@@ -114,6 +118,13 @@ class Calibrator:
         self.spent_ns += now - start
         # The readings take at most a third of the time.
         self._due = now + 2 * (now - start)
+
+    def _time_kernel(self, sync_ns: int) -> float:
+        start, by_device = self._clock(), [work.launch(self._kernel_steps) for work in self._work]
+        by_host = self._clock() - start
+        if all(by_device):
+            return sum(filter(None, by_device))
+        return max(by_host - sync_ns, by_host / 10)
 
     def _guarded(self, action: Callable[[], None]) -> None:
         """A full device or a compiler that balks at our kernel must not fail the user's test."""
@@ -144,6 +155,9 @@ class Calibrator:
     def _launch(self, steps: int) -> None:
         for work in self._work:
             work.launch(steps)
+
+    def _launch_empty(self) -> None:
+        self._empty_kernels += filter(None, [work.launch(0) for work in self._work])
 
     def _copy(self) -> None:
         for work in self._work:

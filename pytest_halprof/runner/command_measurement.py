@@ -2,7 +2,10 @@
 
 import time
 from collections.abc import Callable
+from math import inf
 from typing import Self
+
+from msgspec.structs import replace
 
 from pytest_halprof.backends.halide.report import (
     JSON_VARIABLE,
@@ -11,12 +14,13 @@ from pytest_halprof.backends.halide.report import (
     json_report_path,
     read_output,
 )
-from pytest_halprof.model.measured import Measured
+from pytest_halprof.model.measured import Measured, warning_fields, warnings_of
 from pytest_halprof.profiler.machine import LoadMeter
 from pytest_halprof.profiler.round_recorder import RoundWork
 from pytest_halprof.runner.calibration import Calibrator
 from pytest_halprof.runner.command import Command, Completed
 from pytest_halprof.runner.halide_reports import measured_from
+from pytest_halprof.runner.kept_rounds import KeptRounds
 from pytest_halprof.runner.plan import Plan
 
 __tracebackhide__ = True
@@ -37,6 +41,7 @@ class CommandMeasurement:
         self._machine = machine
         self._rounds: list[list[Report]] = []
         self._passes: list[int] = []
+        self._restarts: list[int] = []
         self._calibrator = Calibrator(time.perf_counter_ns)
         self._load = LoadMeter()
 
@@ -46,7 +51,7 @@ class CommandMeasurement:
     def __exit__(self, *exception: object) -> None:
         self._calibrator.close()
 
-    def sample(self) -> Measured:
+    def sample(self, seconds_due: float = inf) -> Measured:
         """Measure once more. The result covers every pass so far."""
         plan = self._plan
         # Each process starts cold, so one run is all that can be warmed: the caches on disk.
@@ -54,24 +59,33 @@ class CommandMeasurement:
         for _ in range(0 if self._passes else warmups):
             self._run()
         start, done = time.perf_counter(), 0
-        while batch := plan.next_batch(done, time.perf_counter() - start, self.seconds):
+        pass_s = plan.pass_seconds(self.seconds, seconds_due)
+        while batch := plan.next_batch(done, time.perf_counter() - start, pass_s):
             for _ in range(batch):
                 self._rounds.append(self._run())
                 self._calibrate()
             done += batch
         self._passes.append(done)
         self.seconds += time.perf_counter() - start
-        positions = () if plan.is_single_call else range(len(self._rounds))
+        kept = KeptRounds(self._passes, self._restarts, [None] * len(self._rounds))
+        positions = () if plan.is_single_call else kept.indices
         calibration = self._calibrator.around(positions)
-        return measured_from(
-            self._rounds,
+        measured = measured_from(
+            [self._rounds[index] for index in kept.indices],
             self._machine,
             is_cold=plan.is_single_call,
-            passes=tuple(self._passes),
             reference=calibration,
             wall_reference=calibration,
             other_load=self._load.share(),
+            **kept.fields(was_watched=False),
         )
+        return replace(
+            measured, **warning_fields({**warnings_of(measured), **dict(kept.warnings())})
+        )
+
+    def restart(self) -> None:
+        self._restarts.append(len(self._passes))
+        self.seconds = 0
 
     def _run(self) -> list[Report]:
         with json_report_path() as path:

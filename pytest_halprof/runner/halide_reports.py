@@ -12,7 +12,7 @@ from pytest_halprof.model.measured import Measured, Unobserved, warning_fields
 from pytest_halprof.profiler.call_tree import Branch
 from pytest_halprof.profiler.machine import machine_name
 from pytest_halprof.profiler.sampling import sampling_error
-from pytest_halprof.profiler.summary import summarize, wall_total
+from pytest_halprof.profiler.summary import Extent, summarize, wall_total
 from pytest_halprof.profiler.tracing.funcs import Func
 
 _WARNING = f"This is from Halide's own report, per run of the profiled pipeline. {SAMPLED}"
@@ -29,11 +29,10 @@ def measured_from(
     walls = [tree.add_round(number, reports) for number, reports in enumerate(rounds)]
     tree.set_errors()
     devices = [Device("halide", UNKNOWN_DEVICE, (), has_counted_copies=False)] * uses_device
+    extent = Extent(len(rounds), range(len(rounds)), len(rounds))
     return Measured(
         **fields,
-        **summarize(
-            tree.root, len(rounds), len(rounds), devices, wall_total(() if is_cold else walls)
-        ),
+        **summarize(tree.root, extent, devices, wall_total(() if is_cold else walls)),
         counts=dict.fromkeys(COUNTS),
         machine=machine or machine_name(device.name for device in devices),
         synced_s=median(walls),

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, zip_longest
+from math import inf
 from pathlib import Path
 from statistics import median
 from typing import Any, Self
@@ -18,8 +20,10 @@ from pytest_halprof.profiler.machine import LoadMeter, page_faults
 from pytest_halprof.profiler.round_recorder import Round
 from pytest_halprof.profiler.summary import wall_total
 from pytest_halprof.runner.calibration import Calibrator
+from pytest_halprof.runner.kept_rounds import KeptRounds
 from pytest_halprof.runner.lazy_results import warning_if_lazy
 from pytest_halprof.runner.plan import FIRST_CALLS, Pacer, Plan, settle
+from pytest_halprof.runner.throttling import ThrottleWatch
 from pytest_halprof.runner.workload import Call, Workload
 
 __tracebackhide__ = True
@@ -31,6 +35,11 @@ _INFLATION = (
 )
 _UNSETTLED = "Times were still falling when the warm-up ended. Set more warmup_rounds."
 _UNCALIBRATED = "The calibration could not run, so a slow machine would look like slow code ({})."
+_UNWATCHED = "NVML did not answer, so a throttled GPU may go unnoticed ({})."
+_WARM = (
+    "The cache was left warm. cold_cache needs CuPy or PyTorch on an NVIDIA GPU, and a warm-up "
+    "round to show which one is used."
+)
 
 
 @dataclass
@@ -39,6 +48,14 @@ class _Timings:
     faults: list[int] = field(default_factory=list)
     pending: list[int] = field(default_factory=list)
     """How long the device went on after the call had returned."""
+
+
+@dataclass
+class _Positions:
+    """Where each round lies among the readings."""
+
+    calibration: list[int] = field(default_factory=list)
+    throttling: list[int] = field(default_factory=list)
 
 
 class Measurement:
@@ -63,13 +80,16 @@ class Measurement:
         self.recorder.needs_times &= not plan.is_single_call
         self._wall = _Timings()
         self._passes: list[int] = []
+        self._restarts: list[int] = []
         self._has_settled, self._has_run = True, False
         self._laziness: str | None = None
         self._load: LoadMeter | None = None
         self._calibrator = Calibrator(clock)
         self._calibrates = calibrates and not plan.is_single_call
-        self._synced_positions: list[int] = []
-        self._wall_positions: list[int] = []
+        self._throttling = ThrottleWatch(clock)
+        self._synced, self._plain = _Positions(), _Positions()
+        self._flushes: list[Callable[[], object]] = []
+        self._first_call_ns = self._first_call_end = 0
 
     def __enter__(self) -> Self:
         self._core.attach()
@@ -77,28 +97,41 @@ class Measurement:
 
     def __exit__(self, *exception: object) -> None:
         self.result = None
+        self._flushes.clear()
         self._calibrator.close()
+        self._throttling.close()
         self._core.detach()
 
-    def sample(self) -> Measured:
+    def sample(self, seconds_due: float = inf) -> Measured:
         """Measure once more. The result covers every pass so far."""
-        plan = self._plan
+        plan, wall, throttling = self._plan, self._wall, self._throttling
         if not self._has_run:
             self._begin()
         if plan.rounds is not None and not plan.times_fixed_rounds:
             self._count_fixed_rounds(plan.rounds)
         elif plan.takes_times or plan.rounds is not None:
-            self._time_a_pass()
+            self._time_a_pass(plan.pass_seconds(self.seconds, seconds_due))
+        causes = (throttling.causes(each.throttling) for each in (self._synced, self._plain))
+        kept = KeptRounds(self._passes, self._restarts, [a or b for a, b in zip_longest(*causes)])
         return self._core.measured(
-            wall_total([took / 1e9 for took in self._wall.nanoseconds], self._wall.faults),
-            dict(self._warnings()),
-            passes=tuple(self._passes),
-            pending_s=median(self._wall.pending) / 1e9 if self._wall.pending else None,
-            reference=self._calibrator.around(self._synced_positions),
-            wall_reference=self._calibrator.around(self._wall_positions),
+            wall_total([took / 1e9 for took in kept.of(wall.nanoseconds)], kept.of(wall.faults)),
+            dict(chain(self._warnings(), kept.warnings())),
+            kept.indices,
+            **kept.fields(was_watched=bool(throttling.position)),
+            cold_cache=bool(self._flushes),
+            sm_clock_mhz=throttling.sm_clock_mhz,
+            first_call_s=self._first_call_ns / 1e9,
+            pending_s=median(kept.of(wall.pending)) / 1e9 if wall.pending else None,
+            reference=self._calibrator.around(kept.of(self._synced.calibration)),
+            wall_reference=self._calibrator.around(kept.of(self._plain.calibration)),
             sync_jitter_s=self._calibrator.sync_jitter_s(),
+            empty_kernel_s=self._calibrator.empty_kernel_s(),
             other_load=self._load.share() if self._load else None,
         )
+
+    def restart(self) -> None:
+        self._restarts.append(len(self._passes))
+        self.seconds, self._load = 0, LoadMeter()
 
     def _begin(self) -> None:
         """Whoever sets `rounds` may be counting the calls, so then the first pass is counted."""
@@ -111,12 +144,16 @@ class Measurement:
                 return
             self.recorder.is_timing = True
             if plan.warmups is None:
-                self._has_settled = settle(self._settling_call)
+                self._has_settled = settle(
+                    self._settling_call, self._clock() - self._first_call_end
+                )
             self._round(partial(self._tracked, Round()), synced=True)
         if plan.rounds is None or plan.warmups:
             if self.recorder.sampled_times:  # So far only Halide's profiled build has run.
                 self._round(partial(self._timed, _Timings()), synced=False)
             self._calibrate()
+        if plan.cold_cache and self.recorder.is_timing:
+            self._flushes = self._core.cache_flushes()
         self._load = LoadMeter()
 
     def _count_calls(self, calls: int, shows_order: bool) -> None:
@@ -160,11 +197,11 @@ class Measurement:
         self._round(partial(self._timed, took), synced=True)
         return took.nanoseconds[0], self._clock() - start
 
-    def _time_a_pass(self) -> None:
+    def _time_a_pass(self, pass_s: float) -> None:
         plan = self._plan
         start, done = self._pass_clock(), 0
-        pacer = Pacer(self._pass_clock, plan.pace(self.seconds))
-        while batch := plan.next_batch(done, (self._pass_clock() - start) / 1e9, self.seconds):
+        pacer = Pacer(self._pass_clock, plan.pace(self.seconds, pass_s))
+        while batch := plan.next_batch(done, (self._pass_clock() - start) / 1e9, pass_s):
             # A skipped call is of the same kind as the round after it, which so finds warm caches.
             for _ in range(batch):
                 pacer.wait(partial(self._synced_round, keep=False))
@@ -177,12 +214,12 @@ class Measurement:
         self.seconds += (self._pass_clock() - start) / 1e9
 
     def _synced_round(self, keep: bool) -> None:
-        number, fixed = len(self._synced_positions) + 1, self._plan.rounds or 0
+        number, fixed = len(self._synced.calibration) + 1, self._plan.rounds or 0
         kind = Round(
             keep, keeps_counts=keep and number <= fixed, keeps_timeline=keep and number == 1
         )
         if keep:
-            self._synced_positions.append(self._calibrator.position)
+            self._note_position(self._synced)
         if kind.keeps_counts:
             self._counted_call(kind, is_last=number == fixed)
         else:
@@ -191,9 +228,13 @@ class Measurement:
 
     def _wall_round(self, keep: bool) -> None:
         if keep:
-            self._wall_positions.append(self._calibrator.position)
+            self._note_position(self._plain)
         self._round(partial(self._timed, self._wall if keep else _Timings()), synced=False)
         self._calibrate()
+
+    def _note_position(self, positions: _Positions) -> None:
+        positions.calibration.append(self._calibrator.position)
+        positions.throttling.append(self._throttling.position)
 
     def _pass_clock(self) -> int:
         """The clock for a pass's length. Calibration does not use up a time that a test set."""
@@ -201,6 +242,8 @@ class Measurement:
 
     def _calibrate(self) -> None:
         recorder, calibrator = self.recorder, self._calibrator
+        if self._calibrates:
+            self._throttling.read(recorder.devices_ever_used)
         if self._calibrates and calibrator.is_due():
             self._core.backends.set_synced(False)
             if not calibrator.is_prepared:
@@ -211,6 +254,10 @@ class Measurement:
         # Dropped first, so that the pipeline needs no more memory than it does unprofiled.
         self.result = None
         self._core.backends.set_synced(synced)
+        if not self._has_run:
+            around = partial(self._first, around)
+        elif self._flushes:
+            around = partial(self._cold, around)
         # Coverage and debuggers have seen the first call, and would slow the others.
         tracers = sys.gettrace(), threading.gettrace()
         try:
@@ -225,7 +272,19 @@ class Measurement:
         self._has_run = True
         self._laziness = self._laziness or warning_if_lazy(self.result)
         self._core.clean_up()
-        self._on_round(len(self._synced_positions))
+        self._on_round(len(self._synced.calibration))
+
+    def _first(self, around: Callable[[Call], Any], call: Call) -> Any:
+        start, result = self._clock(), around(call)
+        self._core.synchronize()
+        self._first_call_end = self._clock()
+        self._first_call_ns = self._first_call_end - start
+        return result
+
+    def _cold(self, around: Callable[[Call], Any], call: Call) -> Any:
+        for flush in self._flushes:
+            flush()
+        return around(call)
 
     def _counting(self, is_first_call: bool, around: Callable[[Call], Any], call: Call) -> Any:
         self._core.start_counting(is_first_call, base=sys._getframe())
@@ -270,5 +329,9 @@ class Measurement:
             yield _UNSETTLED, "unsettled"
         if self._calibrator.failure:
             yield _UNCALIBRATED.format(self._calibrator.failure), "uncalibrated"
+        if self._throttling.failure:
+            yield _UNWATCHED.format(self._throttling.failure), "throttling-unknown"
+        if self._plan.cold_cache and self._passes and not self._flushes:
+            yield _WARM, "warm-cache"
         if self._laziness:
             yield self._laziness, "lazy-result"

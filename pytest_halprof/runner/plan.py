@@ -15,6 +15,8 @@ _SHORTEST_PASS_S = 0.1
 _MOST_SKIPPED_CALLS = 100
 
 _BLOCK_NS, _MOST_BLOCK_CALLS = 15_000_000, 50
+# A GPU that was idle raises its clocks in steps, and times seem settled on each.
+WARM_FOR_NS = 200_000_000
 _STILL_FALLING = 0.95
 _MOST_BLOCKS, _SETTLE_FOR_NS = 30, 2_000_000_000
 
@@ -24,6 +26,7 @@ class Plan:
     rounds: int | None = None
     warmup_rounds: int | None = None
     measure_for: float | None = None
+    cold_cache: bool = False
     takes_times: bool = True
     """If not, and `rounds` is not set, the first and the counted calls are all."""
     times_fixed_rounds: bool = True
@@ -61,33 +64,34 @@ class Plan:
             return stored
         return min(max(affordable, _FEWEST_COUNTED_CALLS), COUNTED_CALLS)
 
-    def next_batch(self, done: int, seconds_spent: float, seconds_before: float) -> int:
+    def next_batch(self, done: int, seconds_spent: float, pass_s: float) -> int:
         """How many synced rounds to run next, each followed later by a wall round; 0 to stop.
 
-        `done` and `seconds_spent` are of this pass, and `seconds_before` of the earlier ones.
+        `done` and `seconds_spent` are of this pass, which is to last `pass_s`.
         Strict alternation would put a copy on every other call always into a wall round.
         """
         if self.rounds is not None:
             return self.rounds - done
         if not done:
             return FEWEST_ROUNDS
-        left = self._pass_seconds(seconds_before) - seconds_spent
+        left = pass_s - seconds_spent
         affordable = left * done / max(seconds_spent, 1e-9)
         return max(0, min(done, int(affordable), MOST_ROUNDS - done))
 
-    def pace(self, seconds_before: float) -> float:
+    def pace(self, seconds_before: float, pass_s: float) -> float:
         """The seconds that each round of a short call stands for, so that the pass lasts its time.
 
         Back to back, they would all meet one state of the machine. A first verdict does not wait.
         """
         if self.rounds is not None or (self.is_open_ended and not seconds_before):
             return 0
-        return self._pass_seconds(seconds_before) / (2 * MOST_ROUNDS)
+        return pass_s / (2 * MOST_ROUNDS)
 
-    def _pass_seconds(self, seconds_before: float) -> float:
+    def pass_seconds(self, seconds_before: float, seconds_due: float) -> float:
+        """`seconds_due` are for all passes together."""
         if self.measure_for is not None:
             return self.measure_for
-        return max(_SHORTEST_PASS_S, seconds_before / 2)
+        return max(_SHORTEST_PASS_S, min(seconds_before / 2, seconds_due - seconds_before))
 
 
 class Pacer:
@@ -107,11 +111,14 @@ class Pacer:
         self._due_ns += self._pace_ns
 
 
-def settle(timed_call: Callable[[], tuple[int, int]]) -> bool:
+def settle(timed_call: Callable[[], tuple[int, int]], warm_ns: int = WARM_FOR_NS) -> bool:
     """Calls in blocks, until one is no faster than those before. Returns whether that came.
 
     `timed_call` returns the nanoseconds of the call, and those with its setup and teardown.
+    The device has been busy for `warm_ns` so far.
     """
+    while warm_ns < WARM_FOR_NS and (took := timed_call()[1]):
+        warm_ns += took
     blocks: list[float] = []
     spent = 0
     while len(blocks) < _MOST_BLOCKS:

@@ -50,13 +50,19 @@ def read_baseline(path: Path) -> BaselineFile:
     machines = {e.key: {times.machine: times for times in e.machines} for e in stored.baselines}
     for file in _times_files(path):
         for entry in file.timings:
-            times = MachineTimes(machine=file.machine, versions=entry.versions, times=entry.times)
+            times = MachineTimes(machine=file.machine, **_timing(entry))
             machines.get(entry.key, {})[file.machine] = times
     entries = (
         replace(entry, machines=tuple(times for _, times in sorted(machines[entry.key].items())))
         for entry in stored.baselines
     )
     return replace(stored, baselines=tuple(entries))
+
+
+def _timing(record: MachineTimes | TimesEntry) -> dict[str, Any]:
+    """The fields that the two have in common."""
+    names = (name for name in MachineTimes.__struct_fields__ if name != "machine")
+    return {name: getattr(record, name) for name in names}
 
 
 def _times_files(path: Path) -> Iterator[TimesFile]:
@@ -74,7 +80,7 @@ def encode(path: Path, entries: Sequence[Entry]) -> dict[Path, bytes]:
     for entry in entries:
         test: dict[str, Any] = {key: getattr(entry, key) for key in ("test", "label", "backends")}
         for times in entry.machines:
-            timing = TimesEntry(**test, versions=times.versions, times=times.times)
+            timing = TimesEntry(**test, **_timing(times))
             timings.setdefault(times.machine, []).append(timing)
     files = {
         times_path(path, machine): to_json(TimesFile(BASELINE_FORMAT, machine, tuple(of_machine)))

@@ -61,7 +61,8 @@ def measure(function, *args, rounds=5, warmup=2, scripted=False, setup=None, **o
     clock = CLOCK if scripted else time.perf_counter_ns
     workload = Workload(function, args, setup=setup)
     options = {"calibrates": not scripted} | options
-    with Measurement(workload, Plan(rounds, warmup), NOWHERE, clock=clock, **options) as running:
+    plan = Plan(rounds, warmup, cold_cache=options.pop("cold_cache", False))
+    with Measurement(workload, plan, NOWHERE, clock=clock, **options) as running:
         return evaluate(Subject(""), running.sample(), (), Policy(muted=("no-device",)))
 
 

@@ -51,15 +51,15 @@ def trial(generator, pipeline, is_planted=lambda slot: False, factor=1):
 
 def _measure(generator, recording, recorded_s, entries, policy):
     start, round_s = generator.randrange(recording.rounds), recorded_s / recording.rounds
-    passes, seconds = [], 0
+    passes, seconds, due = [], 0, 0
     while True:
         done = 0
-        while batch := Plan().next_batch(done, done * round_s, seconds):
+        while batch := Plan().next_batch(done, done * round_s, Plan().pass_seconds(seconds, due)):
             done += batch
         passes.append(done)
         seconds += done * round_s
         profile = evaluate(Subject("a.py::a"), _stretch(recording, start, passes), entries, policy)
-        if not Stopping(policy).needs_another_pass(profile, seconds, is_open_ended=True):
+        if not (due := Stopping(policy).seconds_due(profile, seconds, is_open_ended=True)):
             return profile
 
 

@@ -1,13 +1,13 @@
 """Time lands on the module that caused it."""
 
 import threading
+import time
 
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from gpu_choice import IS_REHEARSAL
 from profiling import funcs, measure, paths, slot, spend
 from torch_device import DEVICE, ON_GPU, heavy_matrix
 
@@ -86,8 +86,28 @@ def test_compiled_code_that_takes_its_tensors_in_a_dict_is_filed_under_their_dev
 def test_the_wall_time_includes_the_wait_for_the_device():
     profile = measure(lambda: WEIGHT @ WEIGHT)
     assert profile.wall_s > slot(profile, "kernel", "mm").time_s / 2
-    assert IS_REHEARSAL or profile.pending_s > profile.wall_s / 2
+    assert profile.pending_s > profile.wall_s / 2
     assert profile.reference.kernel_s
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="only CUDA's events are used")
+def test_an_op_is_timed_by_events_and_the_host_code_around_it_is_not():
+    def stage():
+        time.sleep(0.2)
+        return WEIGHT[0] + 1
+
+    profile = measure(stage, rounds=2)
+    kernel, func = slot(profile, "kernel", "add"), slot(profile, "func", "stage")
+    assert (kernel.clock, profile.clock) == ("device", "device")
+    assert 0 < kernel.time_s <= func.device_s < func.time_s / 10
+    assert kernel.time_s < 100e-6
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="only NVIDIA's cache is known")
+def test_a_cold_cache_changes_no_count():
+    profiles = [measure(torch.tanh, WEIGHT, cold_cache=is_cold) for is_cold in (False, True)]
+    assert [profile.cold_cache for profile in profiles] == [False, True]
+    assert profiles[0].counts == profiles[1].counts
 
 
 def test_inference_mode_has_the_same_slots():
@@ -146,9 +166,8 @@ def test_a_capture_is_not_spoilt_and_its_replay_is_one_kernel():
     profile = measure(lambda: replay(*capture()))
     (kernel,) = [s for s in profile.slots if s.kind == "kernel" and s.name in ("mm", "<graph>")]
     assert (kernel.name, kernel.func, kernel.count) == ("<graph>", "replay", 1)
-    if not IS_REHEARSAL:  # The virtual GPU has finished before the wait begins.
-        assert kernel.time_s > 5 * profile.totals[1].time_s
-        assert kernel.time_s > product_seconds() / 2
+    assert kernel.time_s > 5 * profile.totals[1].time_s
+    assert kernel.time_s > product_seconds() / 2
 
 
 @pytest.mark.skipif(ON_GPU, reason="it begins the capture behind PyTorch's back")

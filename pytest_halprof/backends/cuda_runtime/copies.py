@@ -43,6 +43,11 @@ def as_copy(transfer: Transfer, memory_type: MemoryType) -> Copy | None:
     return Copy(direction, int(size), source, destination, may_be_staged=True)
 
 
+def is_pageable(copy: Copy, memory_type: MemoryType) -> bool:
+    host = copy.source if copy.direction == "to_device" else copy.destination
+    return host is not None and memory_type(host.start) == _PAGEABLE_MEMORY
+
+
 class Waits(threading.local):
     """A library waits for the stream after a copy that has blocked already. That is one wait."""
 
@@ -51,13 +56,12 @@ class Waits(threading.local):
 
     def of_copy(self, copy: Copy, stream: int | None, memory_type: MemoryType) -> Copy:
         """`stream` is None for a blocking call. A copy to pageable memory blocks in any case."""
-        host = copy.source if copy.direction == "to_device" else copy.destination
-        if host is None:
+        if (copy.source if copy.direction == "to_device" else copy.destination) is None:
             return copy
-        is_pageable = memory_type(host.start) == _PAGEABLE_MEMORY
-        is_staged = is_pageable and copy.direction == "to_host"
+        pageable = is_pageable(copy, memory_type)
+        is_staged = pageable and copy.direction == "to_host"
         self.idle_stream = stream if is_staged else None
-        return copy._replace(blocks=stream is None or is_staged, is_pageable=is_pageable)
+        return copy._replace(blocks=stream is None or is_staged, is_pageable=pageable)
 
     def is_new(self, stream: int | None) -> bool:
         """Whether this wait counts. `stream` is None if it is for a device or an event."""

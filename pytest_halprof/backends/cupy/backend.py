@@ -12,9 +12,10 @@ from pytest_halprof.backend_api import (
     HookError,
 )
 from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder
-from pytest_halprof.backends.cuda_runtime.copies import Waits, as_copy
+from pytest_halprof.backends.cuda_runtime import device_clock
+from pytest_halprof.backends.cuda_runtime.copies import Waits, as_copy, is_pageable
 from pytest_halprof.backends.cupy import hooks, memory
-from pytest_halprof.backends.cupy.calibration import CuPyCalibration
+from pytest_halprof.backends.cupy.calibration import CuPyCalibration, cache_flush
 from pytest_halprof.backends.cupy.calls import (
     CALLS,
     FREES,
@@ -95,8 +96,10 @@ class CuPyBackend(ExtendedBackend):
         return bool(self._hooks.captures)
 
     def calibration_work(self, devices: Collection[Device]) -> list[CalibrationWork]:
-        numbers = [number for number in self._devices if _describe(number) in devices]
-        return [CuPyCalibration(number, self._recorder.is_capturing) for number in numbers]
+        return [CuPyCalibration(n, self._recorder.is_capturing) for n in self._among(devices)]
+
+    def cache_flushes(self, devices: Collection[Device]) -> list[Callable[[], object]]:
+        return list(map(cache_flush, self._among(devices)))
 
     def end_round(self) -> None:
         if self._hooks.captures and self._devices:
@@ -138,6 +141,9 @@ class CuPyBackend(ExtendedBackend):
     def close_range(self) -> None:
         self._recorder.close_region()
 
+    def _among(self, devices: Collection[Device]) -> list[int]:
+        return [number for number in self._devices if _describe(number) in devices]
+
     def _current_device(self) -> Device:
         self._devices.add(number := self._runtime.getDevice())
         return _describe(number)
@@ -173,11 +179,23 @@ class CuPyBackend(ExtendedBackend):
             finish = partial(self._hooks.real["streamSynchronize"], stream)
             # A copy shares the bus with every stream; a kernel queues only behind its own.
             start = recorder.start_when_idle(self.synchronize if CALLS[name].transfer else finish)
-            result = real(*args)
-            finish()
-            elapsed = recorder.clock() - start
+            elapsed: int | None = None
+            if recorder.takes_device_times and not self._may_block(name, given):
+                result, elapsed = device_clock.timed(partial(real, *args), stream)
+            else:
+                result = real(*args)
+            if elapsed is None:
+                finish()
+                elapsed = recorder.clock() - start
+                device_clock.warn_if_unavailable(recorder)
             self._report(name, given, device, elapsed)
             return result
+
+    def _may_block(self, name: str, given: Arguments) -> bool:
+        """The host does much of such a copy's work, so its clock is the one to time it."""
+        describe = CALLS[name].transfer
+        copy = describe and as_copy(describe(given), self._memory_type)
+        return bool(copy and ("stream" not in given or is_pageable(copy, self._memory_type)))
 
     def _is_capturing(self, stream: int) -> bool:
         # The legacy stream cannot be captured, and asking about it spoils another's capture.
@@ -219,7 +237,9 @@ def _describe(number: int) -> Device:
         f"CUDA runtime {_dotted(runtime.runtimeGetVersion())}",
         f"CUDA driver {_dotted(runtime.driverGetVersion())}",
     )
-    return Device("cupy", name, versions, counts=_COUNTED)
+    return Device(
+        "cupy", name, versions, counts=_COUNTED, pci_bus_id=device_clock.pci_bus_id(number)
+    )
 
 
 def _dotted(version: int) -> str:

@@ -1,10 +1,11 @@
-"""Runs the calibration on a CUDA device, in memory outside the user's pool."""
+"""Our own work on a CUDA device, in memory outside the user's pool."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pytest_halprof.backend_api.calibration import BODY, COPY_BYTES, GROUP, KERNEL_BYTES, work_items
+from pytest_halprof.backends.cuda_runtime import device_clock
 
 _SOURCE = f"""
 extern "C" __global__ void halprof_calibration(const float *in, float *out, int steps) {{
@@ -26,7 +27,7 @@ class CuPyCalibration:
 
         self.is_held = is_held
         self._int32, self._synchronize = numpy.int32, cupy.cuda.runtime.deviceSynchronize
-        self._device = cupy.cuda.Device(number)
+        self._device, self._current_stream = cupy.cuda.Device(number), cupy.cuda.get_current_stream
         units = cupy.cuda.runtime.getDeviceProperties(number)["multiProcessorCount"]
         self._grid = (work_items(units) // GROUP,)
         self._host = numpy.ones(COPY_BYTES // 4, numpy.float32)
@@ -36,12 +37,29 @@ class CuPyCalibration:
                 for size in (COPY_BYTES, KERNEL_BYTES)
             ]
 
-    def launch(self, steps: int) -> None:
+    def launch(self, steps: int) -> int | None:
+        launch = partial(_kernel(), self._grid, (GROUP,), (*self._memory, self._int32(steps)))
         with self._device:
-            _kernel()(self._grid, (GROUP,), (*self._memory, self._int32(steps)))
+            _, elapsed = device_clock.timed(launch, self._current_stream().ptr)
             self._synchronize()
+        return elapsed
 
     def copy(self) -> None:
         with self._device:
             self._memory[0].copy_from_host(self._host.ctypes.data, COPY_BYTES)
             self._memory[0].copy_to_host(self._host.ctypes.data, COPY_BYTES)
+
+
+def cache_flush(number: int) -> Callable[[], None]:
+    import cupy
+
+    device = cupy.cuda.Device(number)
+    size = 2 * cupy.cuda.runtime.getDeviceProperties(number)["l2CacheSize"]
+    with device:
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+
+    def flush() -> None:
+        with device:
+            memory.memset(0, size)
+
+    return flush

@@ -6,13 +6,19 @@ from typing import Any
 import pyopencl as cl
 
 from pytest_halprof.backend_api import CalibrationWork, Device, HookError
-from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder, Launch
+from pytest_halprof.backend_api.extended import (
+    ExtendedBackend,
+    ExtendedRecorder,
+    Launch,
+    ProfilingQueue,
+)
 from pytest_halprof.backends.opencl.calibration import OpenCLCalibration
 from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH, MAPPINGS, UNMAP, WAIT
 from pytest_halprof.backends.opencl.counts import Counts
+from pytest_halprof.backends.opencl.device_clock import duration
 from pytest_halprof.backends.opencl.events import Events
 from pytest_halprof.backends.opencl.hooks import Hooks, Real
-from pytest_halprof.backends.opencl.queues import Queues
+from pytest_halprof.backends.opencl.queues import Queue, Queues
 
 __tracebackhide__ = True
 
@@ -134,18 +140,23 @@ class OpenCLBackend(ExtendedBackend):
             if wait_for is not None and hasattr(wait_for, "__next__"):
                 # An iterator can be read only once.
                 given["wait_for"] = wait_for = list(wait_for)
-                args = (*(given[key] for key in parameters[: len(args)]), *args[len(parameters) :])
-                kwargs = {key: given[key] for key in kwargs}
+                args, kwargs = _with(parameters, args, kwargs, "wait_for", wait_for)
             queue = queues.admit(user_queue, wait_for)
             if not queues.is_simple():
                 self._launches.clear()
             if self._synced and recorder.is_timing and not queues.held():
+                profiling = self._profiling(name, queue)
+                if profiling:
+                    args, kwargs = _with(parameters, args, kwargs, "queue", profiling.queue)
                 start = self._recorder.start_when_idle(self.synchronize)
                 result = real(*args, **kwargs)
-                queue.finish()
-                self._events.command(name, given, result, queue.device, recorder.clock() - start)
+                (profiling or queue).finish()
+                by_host, by_device = recorder.clock() - start, profiling and duration(result)
+                self._events.command(name, given, result, queue.device, by_device or by_host)
                 if name == LAUNCH and queues.is_simple() and not recorder.wants_each_event:
-                    self._remember(user_queue, given["kernel"], real, queue.finish)
+                    kernel, profiling = given["kernel"], profiling if by_device else None
+                    details = kernel.function_name, real, queue.finish, profiling
+                    self._remember(Launch(user_queue, kernel, *details))
                 return result
         # This may block until another thread sets a UserEvent, so it must not hold the lock.
         result = real(*args, **kwargs)
@@ -156,9 +167,14 @@ class OpenCLBackend(ExtendedBackend):
                     queues.defer(result[1] if isinstance(result, tuple) else result, pending)
         return result
 
-    def _remember(self, queue: object, kernel: cl.Kernel, real: Real, finish: Real) -> None:
-        if not any(known.kernel is kernel and known.queue is queue for known in self._launches):
-            self._launches.append(Launch(queue, kernel, kernel.function_name, real, finish))
+    def _profiling(self, name: str, queue: Queue) -> ProfilingQueue | None:
+        """A mapping stays on the user's queue, on which it may be released with no hook of ours."""
+        is_timed = name not in MAPPINGS and COMMANDS[name].is_work
+        return queue.profiling if is_timed and self._recorder.takes_device_times else None
+
+    def _remember(self, new: Launch) -> None:
+        if not any(old.kernel is new.kernel and old.queue is new.queue for old in self._launches):
+            self._launches.append(new)
             del self._launches[:-_MOST_REMEMBERED]
 
     def _create(self, real: Real, args: Args, kwargs: Kwargs, hostbuf: object) -> None:
@@ -174,3 +190,13 @@ class OpenCLBackend(ExtendedBackend):
             context = args[0].context
             device = self._queues.device(context, context.devices[0])
             self._events.creation(args[0], hostbuf, device, elapsed)
+
+
+def _with(
+    parameters: tuple[str, ...], args: Args, kwargs: Kwargs, name: str, value: object
+) -> tuple[Args, Kwargs]:
+    """The same arguments, but for one that was given."""
+    if name in kwargs:
+        return args, kwargs | {name: value}
+    at = parameters.index(name)
+    return (*args[:at], value, *args[at + 1 :]), kwargs

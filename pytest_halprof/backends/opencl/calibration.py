@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from pytest_halprof.backend_api.calibration import BODY, COPY_BYTES, KERNEL_BYTES, work_items
 from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH
+from pytest_halprof.backends.opencl.device_clock import PROFILING, duration
 
 _SOURCE = f"""
 __kernel void halprof_calibration(__global const float *in, __global float *out, int steps) {{
@@ -22,7 +23,7 @@ _binaries: dict[int, bytes] = {}
 class OpenCLCalibration:
     def __init__(self, context: cl.Context, device: cl.Device, is_held: Callable[[], bool]) -> None:
         self.is_held = is_held
-        self._queue = cl.CommandQueue(context, device)
+        self._queue = cl.CommandQueue(context, device, PROFILING)
         self._items = (work_items(device.max_compute_units),)
         self._host = numpy.ones(COPY_BYTES // 4, numpy.float32)
         sizes = COPY_BYTES, KERNEL_BYTES
@@ -31,10 +32,11 @@ class OpenCLCalibration:
         for index, buffer in enumerate(self._buffers):
             self._kernel.set_arg(index, buffer)
 
-    def launch(self, steps: int) -> None:
+    def launch(self, steps: int) -> int | None:
         self._kernel.set_arg(2, numpy.int32(steps))
-        _native(LAUNCH)(self._queue, self._kernel, self._items, None)
+        event = _native(LAUNCH)(self._queue, self._kernel, self._items if steps else (1,), None)
         self._queue.finish()
+        return duration(event)
 
     def copy(self) -> None:
         _native("_enqueue_write_buffer")(self._queue, self._buffers[0], self._host)

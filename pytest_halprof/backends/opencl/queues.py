@@ -4,25 +4,32 @@ import gc
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import pyopencl as cl
 
 from pytest_halprof.backend_api import Device, PendingEvent
-from pytest_halprof.backend_api.extended import Clock
+from pytest_halprof.backend_api.extended import Clock, ProfilingQueue
 from pytest_halprof.backends.opencl.counts import COUNTED
+from pytest_halprof.backends.opencl.device_clock import profiling_queue
 
 _COMPLETE = cl.command_execution_status.COMPLETE
 _RUNNING = cl.command_execution_status.RUNNING
 _PATIENCE_S = 0.05
 
 
-class Queue(NamedTuple):
-    # Our own reference: the user's object warns when it is used after its `with` block.
-    handle: cl.CommandQueue
-    device: Device
-    finish: Callable[[], None]
+class Queue:
+    def __init__(
+        self, handle: cl.CommandQueue, device: Device, finish: Callable[..., None]
+    ) -> None:
+        # Our own reference: the user's object warns when it is used after its `with` block.
+        self.handle, self.device = handle, device
+        self.finish, self._finish = partial(finish, handle), finish
+
+    @cached_property
+    def profiling(self) -> ProfilingQueue | None:
+        return profiling_queue(self.handle, self._finish)
 
 
 class Queues:
@@ -101,9 +108,9 @@ class Queues:
         if device.int_ptr not in self._devices:
             driver, is_cpu = device.platform.name.strip(), bool(device.type & cl.device_type.CPU)
             versions = f"pyopencl {cl.VERSION_TEXT}", f"{driver} {device.driver_version.strip()}"
-            self._devices[device.int_ptr] = Device(
-                "opencl", device.name.strip(), versions, counts=COUNTED, kind=driver * is_cpu
-            )
+            details = COUNTED, driver * is_cpu, _pci_bus_id(device)
+            described = Device("opencl", device.name.strip(), versions, True, *details)
+            self._devices[device.int_ptr] = described
             self.homes[self._devices[device.int_ptr]] = context, device
         return self._devices[device.int_ptr]
 
@@ -124,9 +131,7 @@ class Queues:
             self.needs_watching = True
         elif not self.held():
             self._finish_earlier_work(handle)
-        queue = Queue(
-            handle, self.device(handle.context, handle.device), partial(self._finish, handle)
-        )
+        queue = Queue(handle, self.device(handle.context, handle.device), self._finish)
         self._queues[handle.int_ptr] = queue
         return queue
 
@@ -144,3 +149,11 @@ class Queues:
             time.sleep(0)
         if not self.held():
             self._finish(queue)
+
+
+def _pci_bus_id(device: Any) -> str:
+    with suppress(cl.Error, AttributeError):
+        if "cl_nv_device_attribute_query" in device.extensions:
+            slot, function = divmod(device.pci_slot_id_nv, 8)
+            return f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{slot:02x}.{function}"
+    return ""

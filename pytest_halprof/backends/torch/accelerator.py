@@ -9,6 +9,7 @@ import torch
 
 from pytest_halprof.backend_api import Device
 from pytest_halprof.backend_api.extended import ExtendedRecorder
+from pytest_halprof.backends.cuda_runtime.device_clock import pci_bus_id
 
 __tracebackhide__ = True
 
@@ -147,4 +148,5 @@ def describe(device: Any, is_counted_at_runtime: bool = False) -> Device:
     # The model's launches and memory cannot be compared with the runtime's.
     is_apart = device.type == "cuda" and not (is_counted_at_runtime or torch.version.hip)
     kind = f"{name}, modelled" if is_apart else ""
-    return Device("torch", name, (f"torch {torch.__version__}", *versions), True, counts, kind)
+    bus = pci_bus_id(device.index) if device.type == "cuda" and not torch.version.hip else ""
+    return Device("torch", name, (f"torch {torch.__version__}", *versions), True, counts, kind, bus)

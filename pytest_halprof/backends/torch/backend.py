@@ -1,7 +1,7 @@
 """Chooses how PyTorch's ops are seen, and follows what lies around them: stages, graphs, waits."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from threading import get_ident
@@ -9,9 +9,9 @@ from threading import get_ident
 import torch
 
 from pytest_halprof.backend_api import CalibrationWork, Device
-from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder, OpName, Variables
+from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder, Variables
 from pytest_halprof.backends.torch.accelerator import Accelerator, current_kind
-from pytest_halprof.backends.torch.calibration import TorchCalibration
+from pytest_halprof.backends.torch.calibration import TorchCalibration, cache_flushes
 from pytest_halprof.backends.torch.compiler import Compiles, hide_from_compiler
 from pytest_halprof.backends.torch.ranges import watch_ranges
 from pytest_halprof.backends.torch.source import OpSource
@@ -106,6 +106,9 @@ class TorchBackend(ExtendedBackend):
         used = self._accelerator.among(devices)
         return [TorchCalibration(device, self._recorder.is_capturing) for device in used]
 
+    def cache_flushes(self, devices: Collection[Device]) -> list[Callable[[], object]]:
+        return cache_flushes(self._accelerator.among(devices))
+
     def _choose_source(self) -> None:
         """None without an accelerator, where it would only slow ops."""
         if (kind := current_kind()) != self._accelerator.kind:
@@ -143,20 +146,8 @@ class TorchBackend(ExtendedBackend):
         yield
         self._accelerator.joins_graph()
 
-    @contextmanager
-    def _replay(self, variables: Variables) -> Iterator[None]:
-        """The time to launch it has gone to its func by the end, so the kernel's is the wait."""
-        recorder, accelerator = self._recorder, self._accelerator
-        device = accelerator.use(torch.accelerator.current_stream().device)
-        recorder.start_when_idle(accelerator.synchronize)
-        yield
-        if not accelerator.joins_graph():
-            start = recorder.clock()
-            if recorder.is_timing:
-                accelerator.synchronize()
-            elapsed = None if recorder.is_capturing() else recorder.clock() - start
-            launches = int(not accelerator.runtime)
-            recorder.op(OpName(device, "<graph>", None), launches, 0, elapsed)
+    def _replay(self, variables: Variables) -> AbstractContextManager[None]:
+        return self._source.replaying()
 
 
 @cache

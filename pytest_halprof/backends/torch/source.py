@@ -25,3 +25,8 @@ class OpSource:
     def waiting(self, variables: Variables) -> Iterator[None]:
         """Watches the functions by which a user waits."""
         yield
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        """Watches a graph's replay, which is the kernel `<graph>`."""
+        yield

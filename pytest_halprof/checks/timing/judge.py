@@ -1,49 +1,88 @@
 """Gives each slot its time verdict, allowing for refactoring and for the machine's speed."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace as changed
+from functools import cached_property
 from math import exp
 from statistics import median
 
 from msgspec.structs import replace
 
 from pytest_halprof.checks.timing.rounds import Rounds, known_shares
-from pytest_halprof.checks.timing.slot_rounds import SlotRounds, is_surely_stored, stored_rounds
+from pytest_halprof.checks.timing.slot_rounds import (
+    STORED_ROUNDS,
+    SlotRounds,
+    is_surely_stored,
+    stored_rounds,
+)
 from pytest_halprof.checks.timing.statistics import Judgement, Rule, judge_times
 from pytest_halprof.model.baseline import MachineTimes, StoredTime
-from pytest_halprof.model.measured import Measured, MeasuredSlot, callers_of
+from pytest_halprof.model.measured import Measured, MeasuredSlot, SlotKey, callers_above, callers_of
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 from pytest_halprof.model.results import Slot
 
+# What a slot must cost the whole test to fail it, as a part of the tolerance.
+# A copy is a small part of most calls, and the calibration follows it closely.
+_MATERIAL, _MATERIAL_COPY = 1 / 10, 1 / 40
+_NEGLIGIBLE = 0.05
+
 
 class TimeJudge:
-    def __init__(self, measured: Measured, machine: MachineTimes | None, tolerance: float) -> None:
+    def __init__(
+        self,
+        measured: Measured,
+        machine: MachineTimes | None,
+        tolerance: float,
+        budgeted: Collection[SlotKey] = (),
+    ) -> None:
+        """A slot that is `budgeted` matters, however small it is."""
         self.stored = {time.key: time for time in machine.times} if machine else {}
-        self._measured, self._tolerance = measured, tolerance
+        self._measured, self._tolerance, self._budgeted = measured, tolerance, budgeted
+        self._has_other_clock = bool(machine and machine.clock != measured.clock)
         self._extra_launches = _launches(measured.slots)
         self._extra_launches.subtract(_launches(self.stored.values()))
         self._rounds = SlotRounds(measured)
+        wall = measured.totals[-1]
+        whole = median(self.stored[wall.key].samples_s) if wall.key in self.stored else wall.time_s
+        self._tolerated_s = tolerance * (whole or 0)
 
     def judge(self, slot: Slot) -> Slot:
         stored = self.stored.get(slot.key)
         if stored is None or not self._is_comparable(slot, stored):
             is_new = slot.samples_s and (stored or not self.stored or is_surely_stored(slot))
             return replace(slot, time_verdict="new" if is_new else None)
-        verdict, doubt, ratio, reference_ratio = self._judgement(slot, stored)
+        verdict, doubt, ratio, reference_ratio, would_catch = self._judgement(slot, stored)
         if verdict == "regressed" and self._has_taken_over_work(slot, stored):
             return replace(slot, time_verdict="new")
         if slot.kind not in DIRECTIONS:
             slot = replace(slot, baseline_count=stored.count)
+        is_split = slot.kind == "func" and self._measured.clock == "device"
         return replace(
             slot,
             time_verdict=verdict,
             time_ratio=ratio,
             reference_ratio=reference_ratio,
             doubt=doubt,
+            would_catch=would_catch,
             baseline_time_s=median(stored.samples_s),
+            baseline_device_s=stored.device_ns / 1e9 if is_split else None,
             baseline_samples_s=tuple(stored.samples_s),
         )
+
+    def as_if_stored(self, slot: Slot) -> Slot:
+        """With what a baseline of these rounds would catch, if it is a large part of the time."""
+        if not slot.time_s or slot.time_s < _NEGLIGIBLE * (self._measured.wall_s or 0):
+            return replace(slot, would_catch=None)
+        stored = self._rounds.to_store(slot, STORED_ROUNDS)
+        return replace(slot, would_catch=self._judgement(slot, stored).would_catch)
+
+    def is_too_noisy(self, slot: Slot) -> bool:
+        """Whether noise more than doubles the slowdown that it takes to fail."""
+        if not (slot.would_catch and slot.time_s):
+            return False
+        floor = self._floor(slot, self._rounds.of(slot))
+        return slot.would_catch > 2 * max(self._tolerance, floor / slot.time_s, _NEGLIGIBLE)
 
     def machine_ratio(self) -> float | None:
         """How long the calibration took, against the baseline's, for the call's mix of work."""
@@ -57,14 +96,22 @@ class TimeJudge:
     def _judgement(self, slot: MeasuredSlot, stored: StoredTime, scale: float = 1) -> Judgement:
         if not slot.samples_s:
             return Judgement("inconclusive", "untimed")
+        if self._measured.is_throttled:
+            return Judgement("inconclusive", "throttled")
         before, now = stored_rounds(stored), self._rounds.of(slot)
         before = changed(before, times=[seconds * scale for seconds in before.times])
         if stored.page_faults and now.faults:
             before = self._with_guessed_faults(before, now, stored.page_faults)
-        floor = self._rounds.floor(slot, before)
+        floor, slots = self._floor(slot, before), len(self.stored) or len(self._measured.slots) + 1
         shares, is_wall = self._rounds.shares(slot), slot.kind == "wall"
-        rule = Rule(self._tolerance, floor, shares, len(self.stored), may_overlap=is_wall)
+        of_clock = self._rounds.launch_change_s(slot, stored), self._measured.clock == "device"
+        rule = Rule(self._tolerance, floor, shares, slots, is_wall, *of_clock)
         return judge_times(before, now, self._measured.passes, rule)
+
+    def _floor(self, slot: MeasuredSlot, before: Rounds) -> float:
+        floor = self._rounds.floor(slot, before)
+        material = (_MATERIAL_COPY if slot.kind in DIRECTIONS else _MATERIAL) * self._tolerated_s
+        return floor if slot.key in self._budgeted else max(floor, material)
 
     def _with_guessed_faults(self, before: Rounds, now: Rounds, whole_call: int) -> Rounds:
         """Format 1 has only the whole call's faults. A slot cannot have gained more than that."""
@@ -83,6 +130,8 @@ class TimeJudge:
 
     def _is_comparable(self, slot: Slot, stored: StoredTime) -> bool:
         """False if a refactoring, or a change accepted elsewhere, gave the slot other work."""
+        if slot.samples_s and (slot.clock != stored.clock or self._depends_on_clock(slot)):
+            return False
         if slot.kind == "kernel":
             return slot.count == stored.count or self._extra_launches[slot.name] != 0
         if slot.kind not in DIRECTIONS:
@@ -91,6 +140,20 @@ class TimeJudge:
             counts = (slot.count, stored.count), (slot.bytes, stored.bytes)
             return all((now or 0) <= (before or 0) for now, before in counts)
         return (slot.count, slot.bytes) == (stored.count, stored.bytes)
+
+    def _depends_on_clock(self, slot: Slot) -> bool:
+        """A func that uses the device holds the time of its kernels."""
+        if not self._has_other_clock or slot.kind != "func":
+            return False
+        return slot.key in self._launching or (slot.device_s or 0) > _NEGLIGIBLE * (
+            slot.time_s or 0
+        )
+
+    @cached_property
+    def _launching(self) -> set[SlotKey]:
+        measured = self._measured
+        kernels = (node for node in measured.tree if measured.slots[node.slot].kind == "kernel")
+        return {caller.key for node in kernels for caller in callers_above(measured, node)}
 
 
 def _launches(slots: Iterable[MeasuredSlot | StoredTime]) -> Counter[str]:

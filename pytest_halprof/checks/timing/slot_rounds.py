@@ -12,20 +12,20 @@ from pytest_halprof.model.baseline import StoredCalibration, StoredLevels, Store
 from pytest_halprof.model.measured import Measured, MeasuredSlot, SlotKey, callers_above, outermost
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 
+STORED_ROUNDS = 31
 # What a few cold caches cost the host.
 _LEAST_FLOOR_S = 20e-6
 # With no calibration, or from samples: waking a thread on a shared machine varies about this much.
 _FIXED_FLOOR_S, _FIXED_FLOOR_PER_SYNC_S = 100e-6, 25e-6
+# For each launch or copy that the device's clock has timed. CUDA promises no finer events.
+_DEVICE_FLOOR_S = 0.5e-6
 _ROOM_IF_CROWDED = 3
 
 
 def is_worth_storing(slot: MeasuredSlot) -> bool:
     """Not if it could triple and stay under the floor. Its caller's time still covers it."""
-    return (
-        slot.name == TOTAL
-        or (slot.time_s or 0) >= _LEAST_FLOOR_S / 2
-        or bool(slot.sampling_error_s)
-    )
+    floor = _DEVICE_FLOOR_S if slot.clock == "device" else _LEAST_FLOOR_S
+    return slot.name == TOTAL or (slot.time_s or 0) >= floor / 2 or bool(slot.sampling_error_s)
 
 
 def is_surely_stored(slot: MeasuredSlot) -> bool:
@@ -36,7 +36,7 @@ def is_surely_stored(slot: MeasuredSlot) -> bool:
 class SlotRounds:
     def __init__(self, measured: Measured) -> None:
         self._measured = measured
-        self._syncs = _syncs_by_slot(measured)
+        self._syncs, self._events = (_commands_by_slot(measured, c) for c in ("host", "device"))
         syncs = measured.reference.sync_s if measured.reference else ()
         self._sync_s = median(syncs) if syncs else 0
 
@@ -49,12 +49,24 @@ class SlotRounds:
 
     def floor(self, slot: MeasuredSlot, stored: Rounds) -> float:
         """A slowdown under this could be the jitter of the slot's syncs."""
+        if slot.clock == "device":
+            return _DEVICE_FLOOR_S * (slot.count or 1)
         syncs = self._syncs[slot.key]
         if not stored.calibration or self._measured.reference is None:
             return _FIXED_FLOOR_S + _FIXED_FLOOR_PER_SYNC_S * syncs
         jitter = self._measured.sync_jitter_s or 0
         is_sampled = slot.sampling_error_s or stored.sampling_error
-        return (_FIXED_FLOOR_S if is_sampled else _LEAST_FLOOR_S) + jitter * sqrt(max(syncs, 1))
+        # By the host's clock, even a func that launches nothing may have waited for unseen work.
+        syncs = max(syncs, self._measured.clock == "host" or slot.kind != "func")
+        return (_FIXED_FLOOR_S if is_sampled else _LEAST_FLOOR_S) + jitter * sqrt(syncs)
+
+    def launch_change_s(self, slot: MeasuredSlot, stored: StoredTime) -> float:
+        """How much more than for the baseline the device's clock counts into its commands."""
+        if not (self._measured.empty_kernel_s and stored.empty_kernel_ns):
+            return 0
+        return self._events[slot.key] * (
+            self._measured.empty_kernel_s - stored.empty_kernel_ns / 1e9
+        )
 
     def shares(self, slot: MeasuredSlot) -> Shares:
         """The parts of its time. They add up to 1, or to more in a wall time with overlap."""
@@ -74,12 +86,16 @@ class SlotRounds:
         most *= _ROOM_IF_CROWDED if is_partly_crowded(rounds, shares) else 1
         rounds = thin(rounds.while_steady(shares).with_fewest_faults(), shares, most)
         levels = {part: _stored_levels(rounds, part) for part in shares}
+        empty_kernel_s = self._measured.empty_kernel_s if self._events[slot.key] else 0
         return StoredTime(
             kind=slot.kind,
             name=slot.name,
             func_id=slot.func_id,
             count=slot.count,
             bytes=slot.bytes,
+            clock=slot.clock,
+            device_ns=round((slot.device_s or 0) * 1e9) if self._measured.clock == "device" else 0,
+            empty_kernel_ns=round((empty_kernel_s or 0) * 1e9),
             samples_ns=tuple(round(sample * 1e9) for sample in rounds.times),
             sampling_error_ns=round(rounds.sampling_error * 1e9),
             faults=tuple(rounds.faults) if any(rounds.faults) else (),
@@ -121,17 +137,16 @@ def _parts(slot: MeasuredSlot) -> dict[Part, float]:
     return {"host": seconds - on_device, "kernel": on_device}
 
 
-def _syncs_by_slot(measured: Measured) -> Counter[SlotKey]:
-    """How many waits for the device each slot's time includes."""
-    syncs: Counter[SlotKey] = Counter()
-    for slot in (*measured.slots, *measured.totals):
-        if slot.kind != "func":
-            syncs[slot.key] = slot.count or 0
+def _commands_by_slot(measured: Measured, clock: str) -> Counter[SlotKey]:
+    """How many in each slot that clock has timed. By the host's, each includes a wait."""
+    commands: Counter[SlotKey] = Counter()
+    for slot in (*measured.slots, *measured.totals[:-1]):
+        if slot.kind != "func" and slot.clock == clock:
+            commands[slot.key] = slot.count or 0
     for node in measured.tree:
-        if measured.slots[node.slot].kind == "kernel":
+        if (slot := measured.slots[node.slot]).kind == "kernel" and slot.clock == clock:
             for caller in callers_above(measured, node):
-                syncs[caller.key] += max(node.counts or (0,))
-    for slot in measured.totals:
-        if slot.kind == "wall":
-            syncs[slot.key] = sum(total.count or 0 for total in measured.totals)
-    return syncs
+                commands[caller.key] += max(node.counts or (0,))
+    if clock == "host":
+        commands[measured.totals[-1].key] = sum(total.count or 0 for total in measured.totals)
+    return commands

@@ -22,7 +22,9 @@ class Speeds(NamedTuple):
     """If the slot feels the change just as the calibration does."""
 
 
-def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> Speeds:
+def speeds(
+    before: Rounds, now: Rounds, shares: Shares, lowest_most: float, kernel_power: int
+) -> Speeds:
     """Bounds on how much the machine's change in speed has changed a slot's time.
 
     A busy neighbour slows the calibration in full, and work that waits on latency hardly at all.
@@ -36,9 +38,14 @@ def speeds(before: Rounds, now: Rounds, shares: Shares, lowest_most: float) -> S
         total = 1 + sum(shares[part] * (factor - 1) for part, factor in factors.items())
         return min(max(total, min([1, *factors.values()])), max([1, *factors.values()]))
 
+    def most(part: Part, ratio: float) -> float:
+        if part in _FOLLOWERS:
+            return max(ratio, lowest_most)
+        return max(ratio, 1) ** (kernel_power if part == "kernel" else 1)
+
     return Speeds(
         mixed({part: min(ratio, 1) for part, ratio in ratios.items()}),
-        mixed({p: max(r, lowest_most if p in _FOLLOWERS else 1) for p, r in ratios.items()}),
+        mixed({part: most(part, ratio) for part, ratio in ratios.items()}),
         mixed(ratios),
     )
 

@@ -25,7 +25,9 @@ _PASSING_MISS_RATE = 0.2
 _STORED_MISS_RATE = 0.25
 # A few rounds can agree by chance. This, over their number, is added to their interval's width.
 _FEW_ROUNDS_WIDTH = 0.5
-_CHANGED_SPEED = 1.1
+# By the device's clock, a kernel that only stores took 1.9x where the calibration took 1.45x.
+_KERNEL_POWER, _SCATTER, _USUAL_SPREAD = 2, 3, 0.06
+_CHANGED_SPEED, _LEAST_LAUNCH_FACTOR = 1.1, 0.5
 # malloc keeps or returns up to 64 MiB. More fresh pages than that are the code's doing.
 _MOST_CHANCE_FAULTS = 16384
 
@@ -86,6 +88,10 @@ class Rule:
     """How many are judged in the test. They share its chance of a false alarm."""
     may_overlap: bool = False
     """A busy machine takes overlap away too, so its slowdown is allowed for twice."""
+    launch_change_s: float = 0
+    """What an empty kernel shows the slot to have gained, with no change of its own."""
+    has_device_clock: bool = False
+    """Then no sync pads a kernel's time or its floor, and its own variation is allowed for."""
 
 
 class Judgement(NamedTuple):
@@ -94,18 +100,20 @@ class Judgement(NamedTuple):
     ratio: float | None = None
     """This run's median over the baseline's, in the rounds that were compared."""
     reference_ratio: float | None = None
+    would_catch: float | None = None
 
 
 def judge_times(before: Rounds, now: Rounds, passes: Sequence[int], rule: Rule) -> Judgement:
     """A change counts only if the latest pass does not contradict it."""
     comparison = _sharpest_comparison(before, now, rule)
     verdict = comparison.verdict()
+    figures = comparison.ratio, comparison.reference_ratio, comparison.would_catch()
     if verdict in ("regressed", "improved") and len(passes) > 1:
         latest = now.pick(range(len(now) - passes[-1], len(now)))
         if _sharpest_comparison(before, latest, rule).contradicts(verdict):
-            return Judgement("inconclusive", "noise", comparison.ratio, comparison.reference_ratio)
+            return Judgement("inconclusive", "noise", *figures)
     doubt = comparison.doubt() if verdict == "inconclusive" else None
-    return Judgement(verdict, doubt, comparison.ratio, comparison.reference_ratio)
+    return Judgement(verdict, doubt, *figures)
 
 
 def _sharpest_comparison(before: Rounds, now: Rounds, rule: Rule) -> "_Comparison":
@@ -118,6 +126,16 @@ def _sharpest_comparison(before: Rounds, now: Rounds, rule: Rule) -> "_Compariso
     return min(choices, key=lambda comparison: comparison.vagueness)
 
 
+def _scatter(rounds: Rounds) -> float:
+    """How far a whole run may be off, given how much its rounds differ at one machine speed.
+
+    A kernel that is bound by memory feels neighbours and cores that the calibration does not.
+    """
+    ordered, quarter = sorted(rounds.times), len(rounds) // 4
+    spread = ordered[-1 - quarter] - ordered[quarter]
+    return _SCATTER * max(spread - _USUAL_SPREAD * median(ordered), 0)
+
+
 class _Comparison:
     def __init__(
         self, before: Rounds, now: Rounds, shares: Shares, rule: Rule, quiet_s: float | None
@@ -125,11 +143,17 @@ class _Comparison:
         self._rule = rule
         # A copy that has not felt a faster machine at all must still be within the tolerance.
         lowest_most = 1 / (1 + 0.75 * rule.tolerance)
-        self._least, self._most, self.reference_ratio = speeds(before, now, shares, lowest_most)
+        power = _KERNEL_POWER if rule.has_device_clock else 1
+        self._least, self._most, self.reference_ratio = speeds(
+            before, now, shares, lowest_most, power
+        )
         if rule.may_overlap and self._most > 1:
             self._most *= self._most
+        if rule.launch_change_s and (typical := median(before.times)):
+            launches = max(1 + rule.launch_change_s / typical, _LEAST_LAUNCH_FACTOR)
+            self._least, self._most = self._least * launches, self._most * launches
         self._crowded_most = self._most * crowding(now, shares, quiet_s)
-        self._crowded_least = self._least / crowding(before, shares, quiet_s)
+        self._crowded_least = min(self._least, 1) / crowding(before, shares, quiet_s)
         faults = median(now.faults or [0]) - median(before.faults or [0])
         self._fault_s = max(min(faults, _MOST_CHANCE_FAULTS), -_MOST_CHANCE_FAULTS) * PAGE_FAULT_S
         # One hiccup in a short baseline would blind the gate for good.
@@ -139,6 +163,8 @@ class _Comparison:
         self._strict = median_interval(now.times, MISS_RATE / rule.slots)
         error = hypot(before.sampling_error, now.sampling_error)
         self._to_pass, self._to_fail = sampling_margins(error, rule.slots)
+        in_kernels = shares.get("kernel", 0) if rule.has_device_clock else 0
+        self._scatter = in_kernels * max(map(_scatter, (before, now)))
         self.ratio = self._now.median / self._before.median if self._before.median else None
         widths = (
             self._before.width + _FEW_ROUNDS_WIDTH / len(before),
@@ -149,18 +175,18 @@ class _Comparison:
     def verdict(self) -> Verdict:
         before, now, strict = self._before, self._now, self._strict
         # The intervals are independent, so their half-widths add in squares.
-        below = hypot(strict.median - strict.low, before.high - before.median, self._to_fail)
         above = hypot(strict.high - strict.median, before.median - before.low, self._to_fail)
-        lowest, highest = now.median - below, now.median + above
-        # A faster machine can make a slowdown surer, but is no slowdown in itself.
-        is_slower = now.median > self._limit(before.median)
-        allowed = self._limit(before.median * self._crowded_most) + max(self._fault_s, 0)
-        if is_slower and lowest > allowed:
+        highest = now.median + above
+        if now.median > self._regressed_above():
             return "regressed"
         if self._limit(highest) < before.median * self._crowded_least + min(self._fault_s, 0):
             return "improved"
         is_within = now.high + self._to_pass <= self._limit(before.median * self._least)
         return "unchanged" if is_within else "inconclusive"
+
+    def would_catch(self) -> float | None:
+        unchanged = self._before.median * self._least
+        return self._regressed_above() / unchanged - 1 if unchanged else None
 
     def contradicts(self, verdict: Verdict) -> bool:
         before, now = self._before.median, self._now.median
@@ -185,6 +211,14 @@ class _Comparison:
         if could_be_crowding or self._strict.width > self._rule.tolerance / 2:
             return "noise"
         return "noisy_baseline" if before.width > self._rule.tolerance else "borderline"
+
+    def _regressed_above(self) -> float:
+        before, strict = self._before, self._strict
+        below = hypot(strict.median - strict.low, before.high - before.median, self._to_fail)
+        expected = before.median * self._crowded_most
+        allowed = max(self._limit(expected), expected + self._scatter) + max(self._fault_s, 0)
+        # A faster machine can make a slowdown surer, but is no slowdown in itself.
+        return max(allowed + below, self._limit(before.median))
 
     def _limit(self, seconds: float) -> float:
         return seconds + max(seconds * self._rule.tolerance, self._rule.floor)

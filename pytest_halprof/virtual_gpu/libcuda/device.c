@@ -78,6 +78,10 @@ API int cudaDeviceGetPCIBusId(char *text, int size, int device) {
     return check(device);
 }
 
+API int cuDeviceGetPCIBusId(char *text, int size, int device) {
+    return cudaDeviceGetPCIBusId(text, size, device);
+}
+
 API int cudaSetDevice(int device) {
     int status = check(device);
     if (!status) this_thread.device = device;

@@ -133,7 +133,8 @@ API int cuModuleGetFunction(char **function, void *module, const char *name) {
 
 API int cuLaunchKernel(const char *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                        unsigned x, unsigned y, unsigned z, unsigned shared_bytes, void *stream) {
-    return launch(function, stream);
+    /* The one kernel that is understood. It spins until the host is about to wait. */
+    return strcmp(function, "hold_stream") ? launch(function, stream) : hold(stream);
 }
 
 SAME_AS(cuLaunchCooperativeKernel, cuLaunchKernel)

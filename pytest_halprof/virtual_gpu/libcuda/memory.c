@@ -87,6 +87,7 @@ API int cudaMalloc(void **out, size_t size) { return allocate(out, size, DEVICE)
 API int cudaMallocAsync(void **out, size_t size) { return allocate(out, size, DEVICE); }
 API int cudaMallocManaged(void **out, size_t size) { return allocate(out, size, MANAGED); }
 API int cudaHostAlloc(void **out, size_t size) { return allocate(out, size, PINNED); }
+API int cuMemHostAlloc(void **out, size_t size) { return allocate(out, size, PINNED); }
 API int cudaMallocHost(void **out, size_t size) { return allocate(out, size, PINNED); }
 API int cudaFreeAsync(void *address) { return release(address); }
 API int cudaFreeHost(void *address) { return release(address); }

@@ -59,6 +59,7 @@ typedef struct Stream {
     int device, priority;
     bool is_blocking;
     int64_t ready_at; /* Later than now only after work with a scripted time. */
+    int64_t held_since; /* While a kernel that waits for the host is at its head. */
     Graph *capture;
     struct Stream *next;
 } Stream;
@@ -94,6 +95,7 @@ API const char *cudaGetErrorString(int status);
 /* streams.c */
 Stream *find_stream(void *handle);
 int submit(void *stream, Work work);
+int hold(void *stream);
 int wait_for_stream(void *stream);
 int wait_for_device(void);
 void end_capture(Graph *graph);

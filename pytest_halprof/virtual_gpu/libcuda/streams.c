@@ -6,6 +6,7 @@
 #include <time.h>
 
 #define SECOND 1000000000
+#define LEAST_SCRIPTED_NS 1000
 enum { LEGACY = 1, PER_THREAD = 2, NON_BLOCKING = 1 };
 
 typedef struct {
@@ -60,6 +61,24 @@ static int64_t ready_at(const Stream *stream) {
     return moment;
 }
 
+/* Work behind a kernel that waits for the host begins without the host's delays. */
+static int64_t next_start(const Stream *stream) {
+    return stream->held_since ? stream->ready_at : later(now(), ready_at(stream));
+}
+
+int hold(void *handle) {
+    LOCKED;
+    Stream *stream = find_stream(handle);
+    if (!stream) return fail(INVALID_HANDLE);
+    stream->ready_at = next_start(stream), stream->held_since = now();
+    return stream->capture ? spoil(stream->capture, CAPTURE_UNSUPPORTED) : check_legacy_use(stream);
+}
+
+static void release(Stream *stream) {
+    if (stream->held_since) stream->ready_at += now() - stream->held_since;
+    stream->held_since = 0;
+}
+
 int check_legacy_use(Stream *stream) {
     if (stream != legacy[stream->device]) return SUCCESS;
     EACH(other) {
@@ -83,10 +102,11 @@ int submit(void *handle, Work work) {
         if (check_legacy_use(stream)) return CAPTURE_IMPLICIT;
     }
     int status = perform(&work, 0);
+    if (settings.copy_rate) this_thread.scripted_ns += LEAST_SCRIPTED_NS;
     if (this_thread.scripted_ns) {
         LOCKED;
         Stream *stream = find_stream(handle);
-        if (stream) stream->ready_at = later(now(), ready_at(stream)) + this_thread.scripted_ns;
+        if (stream) stream->ready_at = next_start(stream) + this_thread.scripted_ns;
         this_thread.scripted_ns = 0;
     }
     return status;
@@ -104,6 +124,11 @@ static int when_ready(void *handle, int64_t *moment) {
 
 int wait_for_stream(void *handle) {
     int64_t moment;
+    {
+        LOCKED;
+        Stream *stream = find_stream(handle);
+        if (stream) release(stream);
+    }
     int status = when_ready(handle, &moment);
     return status ? status : sleep_until(moment);
 }
@@ -194,7 +219,7 @@ API int cudaEventRecord(Event *event, void *handle) {
     LOCKED;
     Stream *stream = find_stream(handle);
     if (!stream || !event) return fail(INVALID_HANDLE);
-    *event = (Event){later(now(), ready_at(stream)), graph_id(stream->capture)};
+    *event = (Event){next_start(stream), graph_id(stream->capture)};
     return check_legacy_use(stream);
 }
 
@@ -229,4 +254,12 @@ API int cudaEventElapsedTime(float *milliseconds, Event *start, Event *end) {
     if (!start || !end || !start->reached_at || !end->reached_at) return fail(INVALID_HANDLE);
     *milliseconds = (end->reached_at - start->reached_at) / 1e6;
     return later(start->reached_at, end->reached_at) > now() ? NOT_READY : SUCCESS;
+}
+
+API int cuEventCreate(Event **out) { return cudaEventCreate(out); }
+API int cuEventRecord(Event *event, void *stream) { return cudaEventRecord(event, stream); }
+API int cuStreamSynchronize(void *stream) { return cudaStreamSynchronize(stream); }
+
+API int cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
+    return cudaEventElapsedTime(milliseconds, start, end);
 }

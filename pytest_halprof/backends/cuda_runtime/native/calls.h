@@ -22,13 +22,18 @@ typedef struct {
     /* Of a copy. `direction` is a cudaMemcpyKind, and the types are cudaMemoryTypes. */
     int direction, source_type, destination_type;
     uintptr_t source, destination, size;
+    /* `before` may ask for it to be timed on `stream`, and so waited for. */
+    bool is_timed;
+    int64_t device_ns, host_ns;
 } Call;
+
+enum { UNTIMED = -1 };
 
 /* Its functions are called on any thread, with or without the GIL. Work that joins a graph which is
  * being captured is left out. */
 typedef struct {
     bool (*is_listening)(void);
-    void (*before)(const Call *);
+    void (*before)(Call *);
     void (*after)(const Call *, bool has_succeeded);
     void (*loaded)(void);
 } Listener;

@@ -5,7 +5,7 @@
  */
 #include "module.h"
 
-#include "calls.h"
+#include <time.h>
 
 typedef uintptr_t Word;
 
@@ -65,6 +65,16 @@ static void describe_copy(Call *call, const Forwarder *at, const Word *words) {
     }
 }
 
+static bool may_block(const Call *call) {
+    return call->kind == COPY && !(call->has_stream && call->source_type && call->destination_type);
+}
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
 static Word note_unheard(CallKind kind, Word result, const Listener *current) {
     if (kind == BEGIN_CAPTURE && !(int)result) {
         own_captures++, __atomic_add_fetch(&captures, 1, __ATOMIC_RELAXED);
@@ -91,7 +101,10 @@ static __attribute__((noinline)) Word forward(PARAMETERS, double index) {
     if (joins_graph(&call)) return at->real(ARGUMENTS);
     if (call.kind == COPY) describe_copy(&call, at, words);
     current->before(&call);
+    int64_t start = call.is_timed ? now() : 0;
+    Timer *timer = call.is_timed ? timer_start(call.stream, !may_block(&call)) : NULL;
     Word result = at->real(ARGUMENTS);
+    if (call.is_timed) call.device_ns = timer_stop(timer), call.host_ns = now() - start;
     current->after(&call, !(int)result);
     return result;
 }

@@ -5,6 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "calls.h"
+
+/* timer.c */
+typedef struct Timer Timer;
+Timer *timer_start(uintptr_t stream, bool holds); /* NULL if it cannot. */
+int64_t timer_stop(Timer *timer);                 /* Waits for the stream. */
+PyObject *start_timer(PyObject *self, PyObject *args);
+PyObject *stop_timer(PyObject *self, PyObject *address);
+PyObject *timer_obstacle(PyObject *self, PyObject *unused);
+
 /* forwarders.c */
 PyObject *add_forwarder(PyObject *self, PyObject *args);
 PyObject *substitute(PyObject *self, PyObject *args);

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pytest_halprof.backend_api import ADDRESSES, Copy, MemoryRange, Recorder
+from pytest_halprof.backend_api import ADDRESSES, Copy, DeviceTime, MemoryRange, Recorder
 from pytest_halprof.backends.cuda_runtime.copies import Transfer, Waits, as_copy
 from pytest_halprof.backends.cuda_runtime.functions import Kind
 
@@ -22,6 +22,7 @@ class _Call(NamedTuple):
     transfer: tuple[int, int, int, int]
     memory_types: tuple[int, int]
     origins: tuple[int, ...]
+    device_ns: int
 
 
 class Calls:
@@ -29,8 +30,8 @@ class Calls:
         self._recorder, self._waits = recorder, Waits()
         self._pool_allocations = 0
 
-    def count(self, calls: Iterable[Any]) -> Iterator[Copy]:
-        """The copies between host and device are left to the caller."""
+    def count(self, calls: Iterable[Any]) -> Iterator[tuple[Copy, int]]:
+        """The copies between host and device are left to the caller, with their events' times."""
         count = self._recorder.count
         for call in map(_Call._make, calls):
             if call.follows_launch:
@@ -41,7 +42,8 @@ class Calls:
                 self._pool_allocations += call.is_in_allocator
                 count("allocations")
             elif copy := self._as_copy(call):
-                yield copy
+                # The host does much of a pageable copy's work, so that is not the device's time.
+                yield copy, call.device_ns if copy.is_pageable else DeviceTime(call.device_ns)
             elif call.kind == Kind.LAUNCH or Transfer(*call.transfer).size:
                 count("launches")
 

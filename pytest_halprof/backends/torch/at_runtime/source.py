@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backend_api import Copy, Device
+from pytest_halprof.backend_api import Copy, Device, DeviceTime
 from pytest_halprof.backend_api.extended import ExtendedRecorder, OpName, Variables
-from pytest_halprof.backends.cuda_runtime import _native
+from pytest_halprof.backends.cuda_runtime import _native, device_clock
 from pytest_halprof.backends.torch.accelerator import Accelerator, Runtime
 from pytest_halprof.backends.torch.at_runtime import _observer, install, layout
 from pytest_halprof.backends.torch.at_runtime.calls import Calls
@@ -24,6 +24,7 @@ __tracebackhide__ = True
 
 _NO_OP, _CURRENT_DEVICE = -1, 63
 _OUTSIDE_OPS = Op("", launches=False, is_transfer=True)
+_GRAPH = Op("<graph>")
 _METHOD = "torch is counted at the CUDA runtime, but not at one that is built into an extension"
 _OTHER_ALLOCATOR = "PyTorch's own caching allocator is not in use, and no other is seen."
 _FUSED = "Compiled code has launched kernels that are no ops, whose bytes are not known."
@@ -38,6 +39,8 @@ class _ThreadState(threading.local):
     held: ExitStack | None = None
     """The profiler lock, from the start of an op to its end."""
     start: int | None = None
+    outside_ops = _OUTSIDE_OPS
+    """What a call that is in no op counts as."""
 
 
 class RuntimeSource(OpSource):
@@ -97,11 +100,17 @@ class RuntimeSource(OpSource):
         yield
         _observer.flush()
 
-    def _begin(self, number: int, devices: int) -> None:
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        self._thread.outside_ops = _GRAPH
+        try:
+            yield
+        finally:
+            self._thread.outside_ops = _OUTSIDE_OPS
+
+    def _begin(self, number: int, devices: int) -> int:
+        """Returns 1 more than the current stream if events are to time its calls, or else 0."""
         recorder, accelerator, thread = self._recorder, self._accelerator, self._thread
-        op = _OUTSIDE_OPS if number == _NO_OP else BY_NUMBER[number]
-        if not op.is_transfer and self._stages.is_in_compiled_code:
-            return  # Its time is the compiled func's.
         with ExitStack() as held:
             held.enter_context(recorder.lock)
             thread.start = None
@@ -109,9 +118,12 @@ class RuntimeSource(OpSource):
             if is_timed and not (accelerator.joins_graph() or recorder.is_capturing()):
                 wait = partial(accelerator.wait, _devices(devices))
                 thread.start = recorder.start_when_idle(wait) - recorder.attributed()
-            if op.is_custom:  # It may wait for another thread that runs ops.
+            if self._op(number).is_custom:  # It may wait for another thread that runs ops.
                 held.enter_context(recorder.released())
             thread.held = held.pop_all()
+        if thread.start is None or not recorder.takes_device_times:
+            return 0
+        return int(torch._C._cuda_getCurrentRawStream(_devices(devices)[0].index)) + 1
 
     def _report(
         self,
@@ -124,8 +136,10 @@ class RuntimeSource(OpSource):
         calls: Sequence[Any],
     ) -> int:
         """Returns its site, above a bit that says whether the observer may repeat it alone."""
-        recorder, op = self._recorder, _OUTSIDE_OPS if number == _NO_OP else BY_NUMBER[number]
-        with recorder.lock if self._thread.held is None else self._ending(devices) as elapsed:
+        recorder, op = self._recorder, self._op(number)
+        is_silent = op.is_custom and not launches
+        ending = recorder.lock if self._thread.held is None else self._ending(devices, is_silent)
+        with ending as elapsed:
             if not recorder.is_tracking:
                 return 0
             device, *_ = map(self._accelerator.use, _devices(devices))
@@ -134,11 +148,15 @@ class RuntimeSource(OpSource):
             is_captured = _native.captures() and self._accelerator.joins_graph()
             is_kernel = op.launches and not (is_captured or (op.is_transfer and copies))
             kernel = op.name if is_kernel and not is_compiled else None
-            name = _name(device, kernel, op.name if is_kernel else None, dtypes)
+            name = _name(
+                device, kernel, op.name if is_kernel and number != _NO_OP else None, dtypes
+            )
             op_bytes *= bool(launches or op.is_custom)
-            site = recorder.op(name, launches, op_bytes, elapsed if is_kernel else None, has_blocks)
-            self._report_copies(device, copies, 0 if is_kernel else elapsed)
-            if is_kernel and op.is_custom and not launches:
+            rest, copies_ns = _divided(elapsed, copies, is_kernel)
+            site = recorder.op(name, launches, op_bytes, rest, has_blocks)
+            for (copy, _), copy_ns in zip(copies, copies_ns, strict=True):
+                recorder.copy(device, copy, copy_ns)
+            if is_kernel and is_silent:
                 reason = _SILENT_OP.format(op.name)
                 recorder.unobserved((), reason, is_certain=False, counts=("launches",))
             if is_compiled and launches and number == _NO_OP:
@@ -146,24 +164,43 @@ class RuntimeSource(OpSource):
             # A repeat adds no device and no remark, so these must have been kept.
             return site << 1 | (recorder.is_keeping and not is_captured)
 
+    def _op(self, number: int) -> Op:
+        return self._thread.outside_ops if number == _NO_OP else BY_NUMBER[number]
+
     @contextmanager
-    def _ending(self, devices: int) -> Iterator[int | None]:
+    def _ending(self, devices: int, is_silent: bool) -> Iterator[int | None]:
+        """Gives the time of its calls by their events, or else of all of it by the host's clock."""
         recorder, thread = self._recorder, self._thread
-        held, thread.held, elapsed = thread.held or ExitStack(), None, None
+        held, thread.held = thread.held or ExitStack(), None
+        elapsed: int | None = None
+        # A custom op may use another back end, which has reported its part.
+        end = recorder.clock() - recorder.attributed()
         with recorder.lock:
             held.close()
-            if thread.start is not None:
+            device_ns, calls_ns = _observer.take_times()
+            if thread.start is not None and device_ns >= 0 and not is_silent:
+                recorder.spent(max(end - thread.start - calls_ns, 0))
+                elapsed = DeviceTime(device_ns)
+            elif thread.start is not None:
                 self._accelerator.wait(_devices(devices))
-                # A custom op may use another back end, which has reported its part.
                 elapsed = max(recorder.clock() - recorder.attributed() - thread.start, 0)
+                device_clock.warn_if_unavailable(recorder)
             yield elapsed
 
-    def _report_copies(self, device: Device, copies: list[Copy], elapsed: int | None) -> None:
-        whole = sum(copy.size for copy in copies)
-        for copy in copies:
-            self._recorder.copy(device, copy, elapsed and elapsed * copy.size // whole)
-        if elapsed and not copies:
-            self._recorder.work(device, elapsed)
+
+def _divided(
+    elapsed: int | None, copies: list[tuple[Copy, int]], is_kernel: bool
+) -> tuple[int | None, list[int | None]]:
+    """An op's time, between its own work and each of its copies."""
+    if elapsed is None:
+        return None, [None] * len(copies)
+    if isinstance(elapsed, DeviceTime):
+        rest = DeviceTime(max(elapsed - sum(ns for _, ns in copies), 0))
+        return rest if rest or is_kernel else None, [ns for _, ns in copies]
+    if is_kernel or not copies:
+        return elapsed, [0] * len(copies)
+    whole = sum(copy.size for copy, _ in copies)
+    return None, [elapsed * copy.size // whole for copy, _ in copies]
 
 
 @cache

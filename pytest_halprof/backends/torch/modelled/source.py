@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pytest_halprof.backend_api.extended import ExtendedRecorder, Variables
+from pytest_halprof.backend_api.extended import ExtendedRecorder, OpName, Variables
 from pytest_halprof.backends.torch.accelerator import Accelerator
 from pytest_halprof.backends.torch.compiler import hide_from_compiler
 from pytest_halprof.backends.torch.modelled import workers
@@ -87,6 +87,20 @@ class ModelledSource(OpSource):
     def waiting(self, variables: Variables) -> Iterator[None]:
         self._recorder.count("waits")
         yield
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        """The time to launch it has gone to its func by the end, so the kernel's is the wait."""
+        recorder, accelerator = self._recorder, self._accelerator
+        device = accelerator.use(torch.accelerator.current_stream().device)
+        recorder.start_when_idle(accelerator.synchronize)
+        yield
+        if not accelerator.joins_graph():
+            start = recorder.clock()
+            if recorder.is_timing:
+                accelerator.synchronize()
+            elapsed = None if recorder.is_capturing() else recorder.clock() - start
+            recorder.op(OpName(device, "<graph>", None), 1, 0, elapsed)
 
     def _is_unseen(self) -> bool:
         return (get_ident() == self._thread or workers.has_mode()) and not MODE.is_active()

@@ -23,12 +23,25 @@ static bool may_report(const Thread *thread, const Call *call) {
     return !thread->record && !call->is_in_allocator && is_python_thread();
 }
 
-static void before(const Call *call) {
+void begin(Thread *thread, long op, uint64_t devices) {
+    long answer = call_python(BEGIN, "(lk)", op, devices);
+    thread->has_begun = true, thread->timed_stream = answer > 0 ? answer : 0;
+    thread->device_ns = thread->host_ns = 0;
+}
+
+PyObject *take_times(PyObject *self, PyObject *unused) {
     Thread *thread = &this_thread;
-    if (state.is_timing && call->kind == COPY && may_report(thread, call)) {
-        call_python(BEGIN, "(lk)", NO_OP, 1ULL << CURRENT_DEVICE);
-        thread->has_begun = true;
-    }
+    int64_t device_ns = thread->timed_stream ? thread->device_ns : UNTIMED;
+    thread->timed_stream = 0;
+    return Py_BuildValue("LL", (long long)device_ns, (long long)thread->host_ns);
+}
+
+static void before(Call *call) {
+    Thread *thread = &this_thread;
+    if (!state.is_timing || call->is_in_allocator || (call->kind != LAUNCH && call->kind != COPY)) return;
+    if (may_report(thread, call)) begin(thread, NO_OP, 1ULL << CURRENT_DEVICE);
+    call->is_timed = thread->has_begun && thread->timed_stream;
+    if (call->is_timed && !call->has_stream) call->stream = thread->timed_stream - 1;
 }
 
 /* A copy's source may be a temporary, which is better known by the tensor that it came from. */
@@ -46,6 +59,8 @@ static void note_origins(const Thread *thread, Event *event) {
 static void after(const Call *call, bool has_succeeded) {
     Thread *thread = &this_thread;
     bool reports = may_report(thread, call);
+    if (call->is_timed && call->device_ns == UNTIMED) thread->timed_stream = 0;
+    thread->device_ns += call->device_ns, thread->host_ns += call->host_ns;
     if (has_succeeded && call->kind == LAUNCH && (reports || thread->record)) {
         thread->launches++;
     } else if (has_succeeded) {
@@ -67,10 +82,10 @@ static PyObject *as_tuple(const Event *event) {
     const Call *call = &event->call;
     const uintptr_t *origins = event->origins;
     PyObject *stream = call->has_stream ? PyLong_FromUnsignedLong(call->stream) : Py_NewRef(Py_None);
-    return Py_BuildValue("iNii(ikkk)(ii)(kkkk)", call->kind, stream, event->follows_launch,
+    return Py_BuildValue("iNii(ikkk)(ii)(kkkk)L", call->kind, stream, event->follows_launch,
                          call->is_in_allocator, call->direction, call->size, call->source,
                          call->destination, call->source_type, call->destination_type, origins[0],
-                         origins[1], origins[2], origins[3]);
+                         origins[1], origins[2], origins[3], (long long)call->device_ns);
 }
 
 /* Those of every thread, if `thread` is NULL. */

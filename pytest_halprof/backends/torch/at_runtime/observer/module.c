@@ -166,6 +166,7 @@ static PyMethodDef methods[] = {
     {"flush_all", flush_all, METH_NOARGS, NULL},
     {"take_blocks", take_blocks, METH_NOARGS, NULL},
     {"take_repeats", take_repeats, METH_NOARGS, NULL},
+    {"take_times", take_times, METH_NOARGS, NULL},
     {"take_devices", take_devices, METH_NOARGS, NULL},
     {NULL},
 };

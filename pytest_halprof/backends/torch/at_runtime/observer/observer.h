@@ -48,6 +48,9 @@ typedef struct {
     bool may_launch, has_begun, has_events, has_blocks, has_launched;
     Tensors tensors;
     int64_t launches;
+    /* While its calls are timed: 1 more than the stream of those that name none, and their sums. */
+    uintptr_t timed_stream;
+    int64_t device_ns, host_ns;
     int depth;
     Operands operands[MOST_OPERANDS]; /* Of that op and those inside it. */
     int mutes;
@@ -99,6 +102,8 @@ void forget_ops(void);
 
 /* calls.c */
 PyObject *take_events(const Thread *thread);
+void begin(Thread *thread, long op, uint64_t devices);
+PyObject *take_times(PyObject *self, PyObject *unused);
 bool has_any_events(void);
 void forget_events(void);
 

@@ -75,9 +75,9 @@ static void enter(Thread *thread, const void *record, long description, const Te
     long op = description >> FLAG_BITS;
     bool may_launch = description & MAY_LAUNCH;
     bool has_begun = may_launch && (state.is_timing || description & IS_CUSTOM);
-    if (has_begun) call_python(BEGIN, "(lk)", op, inputs->devices | inputs->named_devices);
-    thread->record = record, thread->op = op, thread->depth = 0;
-    thread->may_launch = may_launch, thread->has_begun = has_begun;
+    thread->has_begun = false;
+    if (has_begun) begin(thread, op, inputs->devices | inputs->named_devices);
+    thread->record = record, thread->op = op, thread->depth = 0, thread->may_launch = may_launch;
     thread->tensors = *inputs, thread->operands[0] = inputs->operands;
 }
 
