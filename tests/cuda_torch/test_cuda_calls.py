@@ -135,7 +135,8 @@ def test_a_graph_is_counted_as_it_is_replayed_and_not_as_it_is_captured():
     before = [s for s in captured.slots if s.kind != "func"]
     assert {s.name for s in before} <= {"fill_"}
     assert captured.counts["launches"] == sum(s.count for s in before)
-    assert slot(counted_as_logged(graph.replay), "kernel", "<graph>").count == 1
+    replayed = counted_as_logged(graph.replay)
+    assert (slot(replayed, "kernel", "<graph>").count, replayed.counts["op_bytes"]) == (1, None)
 
 
 def test_ops_have_the_slots_that_they_have_on_any_accelerator():

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from profiling import count
+from profiling import budget, count
 from projects import failure, passes
+from pytest_halprof.backends.cuda_runtime.forwarding import is_left_alone
 from pytest_halprof.backends.torch import backend
 from pytest_halprof.backends.torch.versions import release
 
@@ -47,6 +48,10 @@ def test_layer(halprof):
 def test_mixed(halprof):
     halprof(mixed, wide)
 
+def test_weights(halprof):
+    model, rows = nn.Linear(256, 512).cuda(), torch.ones(4, 256, device="cuda")
+    halprof(torch.autocast("cuda", enabled=1 == 1)(lambda: model(rows)))
+
 def test_attend(halprof):
     with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION]):
         halprof(attend, x)
@@ -63,6 +68,7 @@ def test_worker(halprof):
 PLANTS = {
     "promotion": ("layer", "scale.half()", "scale", "mul[float16, float32] ({})", "y = x * scale"),
     "lost autocast": ("mixed", "enabled=True", "enabled=False", "bmm[float32] ({}", "x @ x.mT"),
+    "and its casts": ("weights", "1 == 1", "False", "addmm[float32] ({}", "model(rows)"),
     "plain attention": (
         "attend",
         "EFFICIENT_ATTENTION",
@@ -96,3 +102,46 @@ def test_where_the_runtime_cannot_be_reached_it_says_why(monkeypatch):
     assert profile.warnings[0].endswith("so a model of its ops is used: it is Tuesday.")
     assert any("counted by a model" in text for text in profile.blind_spots)
     assert (profile.counts["waits"], profile.device_kind) == (1, "virtual GPU, modelled")
+
+
+def test_memory_is_not_gated_where_it_depends_on_the_pool_of_streams():
+    x, stream = torch.ones(4, 4, device="cuda"), torch.cuda.Stream()
+
+    def product(new_stream):
+        with torch.cuda.stream(new_stream()):
+            return x @ x
+
+    assert count(product, lambda: stream).counts["kept_bytes"] == 0
+    profile = count(product, torch.cuda.Stream)
+    assert (profile.counts["kept_bytes"], profile.counts["launches"]) == (None, 1)
+    assert "Make the stream once" in budget(profile, max_kept_bytes=0).reason
+
+
+def test_a_stream_that_is_made_once_does_not_fail_the_test_that_comes_first(project):
+    source = """
+    import functools, pytest
+    stream = functools.cache(torch.cuda.Stream)
+
+    @pytest.mark.parametrize("number", [1, 2])
+    def test_it(number):
+        with torch.cuda.stream(stream()):
+            torch.ones(2, device="cuda").neg_()
+    """
+    project.write(source, header=HEADER)
+    passes(project.update("--halprof-all"), 2)
+    passes(project.check("--halprof-all", "-k", "2"))
+
+
+@pytest.mark.parametrize(
+    ("path", "is_nvidias"),
+    [
+        ("/home/nvidia/cupy/torch/lib/libtorch_cuda.so", False),
+        ("/src/libcustom_ops.so", False),
+        ("/src/libcuda_kernels.so", False),
+        ("/env/nvidia/cu13/lib/libcublasLt.so.13", True),
+        ("/env/torchvision.libs/libcudart-41118559.so.12", True),
+        ("/usr/lib/libcudnn_engines_precompiled.so.9", True),
+    ],
+)
+def test_only_nvidias_own_libraries_are_left_alone(path, is_nvidias):
+    assert is_left_alone(path) == is_nvidias

@@ -6,6 +6,7 @@ Each goes on to the function that the loader had chosen, so nothing need be load
 import ctypes
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,8 +22,12 @@ from pytest_halprof.backends.cuda_runtime.functions import (
     function_named,
 )
 
-# CuPy's back end reports its calls. NVIDIA's libraries are counted where they are called.
-_LEFT_ALONE = re.compile(r"/cupy(_backends|x)?/|/nvidia/|/lib(cu[a-z]+(Lt)?|nv\w+|nccl)[._][^/]*$")
+_NVIDIAS = re.compile(
+    r"lib(cuda(rt)?|cublas(Lt)?|cudnn(_\w+)?|cudss|cufft\w*|cufile\w*|cupti|curand|cusolver\w*"
+    r"|cusparse(Lt)?|cutensor\w*|nccl|npp[a-z]+|nv(blas|idia-[\w-]+|jpeg|rtc|shmem\w*))"
+    r"(-[0-9a-f]{8})?\.so.*"
+)
+_CUPYS = ("cupy", "cupy_backends", "cupyx")
 
 
 class Library(NamedTuple):
@@ -59,6 +64,13 @@ def address_of(library: ctypes.CDLL, symbol: str) -> int | None:
     with suppress(AttributeError):
         return ctypes.cast(library[symbol], ctypes.c_void_p).value
     return None
+
+
+def is_left_alone(path: str) -> bool:
+    """CuPy's back end reports its calls. NVIDIA's libraries are counted where they are called."""
+    folders = (f for name in _CUPYS for f in getattr(sys.modules.get(name), "__path__", ()))
+    is_cupys = any(path.startswith(os.path.join(folder, "")) for folder in folders)
+    return is_cupys or bool(_NVIDIAS.fullmatch(os.path.basename(path)))
 
 
 def _are_two_releases(first: int, second: int | None) -> bool:
@@ -98,7 +110,7 @@ class Forwarding:
         with self._lock:
             for library in libraries():
                 if library not in self._seen:
-                    if not _LEFT_ALONE.search(library.path):
+                    if not is_left_alone(library.path):
                         self._forward(library)
                     self._seen.add(library)
 

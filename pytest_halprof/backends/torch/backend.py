@@ -38,6 +38,7 @@ _NO_HELPER = (
     "pytest-halprof was installed without its compiled helpers. Install it again where there is a "
     "C compiler and Python's headers"
 )
+_GRAPH_OPS = "A graph was replayed, whose ops are not known."
 _MODELLED = "PyTorch cannot be counted at the CUDA runtime, so a model of its ops is used: {}."
 
 
@@ -147,6 +148,7 @@ class TorchBackend(ExtendedBackend):
         self._accelerator.joins_graph()
 
     def _replay(self, variables: Variables) -> AbstractContextManager[None]:
+        self._recorder.unobserved((), _GRAPH_OPS, counts=("op_bytes",))
         return self._source.replaying()
 
 

@@ -1,5 +1,6 @@
 """Finds the call paths that explain a count, and the step at which each leaves the baseline's."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -69,19 +70,40 @@ class Blame:
             if source and destination:
                 yield Move(name, amount, SEPARATOR.join(source), SEPARATOR.join(destination))
 
+    def widened(self) -> Iterator[tuple[str, int, int, Cause]]:
+        """Each op whose bytes have moved to a wider float, with its bytes now and before."""
+        measured, stored = self._measured, self._stored or Figures()
+        if measured.counts.get("op_bytes") is None or not stored.ops:
+            return
+        causes = {cause.steps[0]: cause for cause in self._op_causes("op_bytes", measured.tallies)}
+        now = {label: highest(cause.figure) for label, cause in causes.items()}
+        before = {label: highest(row.get("op_bytes", 0)) for label, row in stored.ops.items()}
+        for label, cause in causes.items():
+            op = label.partition("[")[0]
+            old = {other: size for other, size in before.items() if other.startswith(f"{op}[")}
+            has_left_narrower = any(
+                0 < _float_bits(other) < _float_bits(label) and now.get(other, 0) < size
+                for other, size in old.items()
+            )
+            if has_left_narrower and now[label] > old.get(label, 0):
+                new = (size for other, size in now.items() if other.startswith(f"{op}["))
+                yield op, sum(new), sum(old.values()), cause
+
     def _ops(self, name: str, tallies: list[Tally]) -> Iterator[Cause]:
         """The first that is new, where a wider type begins, and the one that has gained most."""
-        stored, calls = self._stored or Figures(), compared_calls(self._measured, name, self._calls)
-        causes = []
-        for op, group in by_op(self._measured, tallies).items() if stored.ops else ():
-            figure = figure_of(add_rounds([tally.amounts for tally in group], calls))
-            before = stored.ops.get(op, {}).get(name, 0)
-            routes = (shortened(steps_to(self._measured.steps, tally)) for tally in group)
-            lines = _sites(last for route in routes for last in [s for s in route if s.file][-1:])
-            if summed(figure, calls) > summed(before, calls):
-                causes.append(Cause((op,), lines, lines, figure, before))
+        calls = compared_calls(self._measured, name, self._calls)
+        every = self._op_causes(name, tallies) if self._stored and self._stored.ops else ()
+        causes = [c for c in every if summed(c.figure, calls) > summed(c.baseline or 0, calls)]
         ranked = _most_gained_first(causes, calls)
         yield from dict.fromkeys([cause for cause in causes if not cause.baseline][:1] + ranked[:1])
+
+    def _op_causes(self, name: str, tallies: Iterable[Tally]) -> Iterator[Cause]:
+        stored, calls = self._stored or Figures(), compared_calls(self._measured, name, self._calls)
+        for op, group in by_op(self._measured, tallies).items():
+            figure = figure_of(add_rounds([tally.amounts for tally in group], calls))
+            routes = (shortened(steps_to(self._measured.steps, tally)) for tally in group)
+            lines = _sites(last for route in routes for last in [s for s in route if s.file][-1:])
+            yield Cause((op,), lines, lines, figure, stored.ops.get(op, {}).get(name, 0))
 
     def _place(self, tallies: list[Tally], is_new: bool) -> _Place:
         """The tallies have one path, and differ in their lines."""
@@ -110,6 +132,11 @@ class Blame:
 
 def _most_gained_first(causes: list[Cause], calls: int) -> list[Cause]:
     return sorted(causes, key=lambda c: summed(c.baseline or 0, calls) - summed(c.figure, calls))
+
+
+def _float_bits(label: str) -> int:
+    """Of the widest float in a label such as `mul[float16, float32]`."""
+    return max(map(int, re.findall(r"float(\d+)", label.partition("[")[2])), default=0)
 
 
 def _sites(steps: Iterable[Step]) -> tuple[Site, ...]:

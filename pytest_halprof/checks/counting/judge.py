@@ -1,6 +1,7 @@
 """Gives each count its verdict, in all and in each region."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import get_args
 
 from pytest_halprof.checks.counting.blame import Blame
@@ -12,6 +13,7 @@ from pytest_halprof.model.figures import Figure, Varying, highest, summed
 from pytest_halprof.model.measured import Measured, has_uncounted_copies
 from pytest_halprof.model.results import CountChange, Move, Profile, Verdict
 
+_MOST_OPS = 3
 _THREADED = (
     "Other threads allocate device memory, so the peak and the allocations depend on how they "
     "interleave, and a rise is inconclusive. Set a budget on them."
@@ -45,6 +47,7 @@ def needs_rerun(profile: Profile) -> bool:
         change
         for change in profile.count_changes
         if change.verdict in ("regressed", "inconclusive")
+        or (change.verdict == "gone" and profile.is_whole_test)
     )
     return any(depends_on_caches(profile, change.count) for change in risen)
 
@@ -62,6 +65,8 @@ class CountJudge:
         self.excused: list[str] = []
         """The counts whose rise a second run did not repeat."""
         self.changes = tuple(self._changes())
+        if ("op_bytes", "regressed") not in ((c.count, c.verdict) for c in self.changes):
+            self.changes += tuple(islice(self._wider_ops(), _MOST_OPS))
         observed = (name for name in COUNTS if measured.counts.get(name) is not None)
         self.verdicts: dict[str, Verdict] = {
             name: "unchanged" if name in self.baseline else "new" for name in observed
@@ -99,13 +104,30 @@ class CountJudge:
             before, figure = stored.counts.get(name), now.counts.get(name)
             if before is not None and figure is not None:
                 yield from self._change(count, None, figure, before)
-            elif before is not None and self._measured.counted_calls and name not in OF_COPIES:
+            elif before is not None and self._is_gone(count, before):
                 yield CountChange(name, None, "gone", None, before, 1)
             for region, counts in now.regions.items():
                 if name in counts and name in stored.regions.get(region, ()):
                     yield from self._change(
                         count, region, counts[name], stored.regions[region][name]
                     )
+
+    def _wider_ops(self) -> Iterator[CountChange]:
+        """The total can hide these: a lost autocast also saves the casts."""
+        for op, figure, before, cause in self._blame.widened() if self._now else ():
+            if (
+                verdict_of(highest(figure), highest(before), COUNTS["op_bytes"].threshold)
+                == "regressed"
+            ):
+                calls = compared_calls(self._measured, "op_bytes", self._calls)
+                yield CountChange("op_bytes", op, "regressed", figure, before, calls, (cause,))
+
+    def _is_gone(self, count: Count, before: Figure) -> bool:
+        """Of a count that was not observed. Not if a second run has seen it unchanged."""
+        if not self._measured.counted_calls or count.name in OF_COPIES:
+            return False
+        again = self._measured.rerun.counts.get(count.name) if self._measured.rerun else None
+        return again is None or self._verdict(count, again, before, 1) == "regressed"
 
     def _change(
         self, count: Count, region: str | None, figure: Figure, before: Figure

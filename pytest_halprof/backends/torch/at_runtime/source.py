@@ -27,6 +27,11 @@ _OUTSIDE_OPS = Op("", launches=False, is_transfer=True)
 _GRAPH = Op("<graph>")
 _METHOD = "torch is counted at the CUDA runtime, but not at one that is built into an extension"
 _OTHER_ALLOCATOR = "PyTorch's own caching allocator is not in use, and no other is seen."
+_OF_A_STREAM = {"stream_id", "stream_ptr"}
+_NEW_STREAM = (
+    "The call makes a new torch.cuda.Stream. That is the next of a pool, and gets memory of its "
+    "own unless an earlier test has used it. Make the stream once, outside the call."
+)
 _FUSED = "Compiled code has launched kernels that are no ops, whose bytes are not known."
 _SILENT_OP = "The op {} launched nothing that was seen. It may have a CUDA runtime of its own."
 _LIBRARY_LOADS = (
@@ -61,6 +66,7 @@ class RuntimeSource(OpSource):
         recorder.sites.poll_blocks(_observer.take_blocks)
         recorder.counts_launches_of("Triton")
         recorder.watch(*CUSTOM_OP, custom_op)
+        recorder.watch("torch.cuda.streams", "Stream.__new__", self._new_stream)
         for module, name in _LIBRARY_LOADS:
             recorder.watch(module, name, _then_notice_libraries, sees_opaque=True)
 
@@ -107,6 +113,13 @@ class RuntimeSource(OpSource):
             yield
         finally:
             self._thread.outside_ops = _OUTSIDE_OPS
+
+    @contextmanager
+    def _new_stream(self, variables: Variables) -> Iterator[None]:
+        """With an id or an address, it is one that exists."""
+        if self._recorder.is_counting and not variables()["kwargs"].keys() & _OF_A_STREAM:
+            self._recorder.unobserved((), _NEW_STREAM, (), counts=(*MEMORY, "allocations"))
+        yield
 
     def _begin(self, number: int, devices: int) -> int:
         """Returns 1 more than the current stream if events are to time its calls, or else 0."""
