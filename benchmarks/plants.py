@@ -33,11 +33,15 @@ class Plant(NamedTuple):
             return False
         if self.kind == "copy":
             return first["kind"] == "to_host"
+        if self.kind == "kernel":
+            return any(slot["kind"] == "kernel" for slot in blamed)
         return first["bytes"] is None and first["func"] == f"{name}.{ALL_PIPELINES[name].STAGE}"
 
 
 def find_plant(kind, factor, pipelines):
-    queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+    """A "func" is timed by the host's clock, and a "kernel" or a "copy" by its event."""
+    context = cl.create_some_context(interactive=False)
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     found = {name: _search(make(queue), kind, factor) for name, make in pipelines.items()}
     for name, (settings, measured) in found.items():
         print(f"planted in {name}: {settings}, {measured:.2f}x by hand", file=sys.stderr)
@@ -46,13 +50,13 @@ def find_plant(kind, factor, pipelines):
 
 def _search(pipeline, kind, factor):
     """The cost grows roughly in step with the extra work, or with the gap."""
-    method = pipeline.STAGE if kind == "func" else "download"
-    amount, tried = factor - 1 if kind == "func" else 128, []
+    method = "download" if kind == "copy" else pipeline.STAGE
+    amount, tried = 128 if kind == "copy" else factor - 1, []
     while len(tried) < MOST_TRIES:
         settings = _settings(kind, amount)
         measured = _factor(pipeline, method, settings)
         tried.append((settings, measured))
-        if abs(measured / factor - 1) < 0.02:
+        if abs(measured - factor) < 0.05 * (factor - 1):
             break
         amount *= min(max((factor - 1) / max(measured - 1, 1e-3), 0.5), 2) ** 0.8
     best = min(tried, key=lambda attempt: abs(attempt[1] / factor - 1))[0]
@@ -60,7 +64,7 @@ def _search(pipeline, kind, factor):
 
 
 def _settings(kind, amount):
-    if kind == "func":
+    if kind != "copy":
         return {"work": round(1 + amount, 3)}
     return {"gap": min(max(round(amount), 1), LONGEST_GAP)}
 
@@ -90,7 +94,10 @@ def _cost_of(pipeline, method, settings):
         faults, start = _faults(), time.perf_counter()
         result = real(pipeline, *args)
         pipeline.queue.finish()
-        costs.append((time.perf_counter() - start, _faults() - faults))
+        seconds = time.perf_counter() - start
+        if isinstance(result, cl.Event):
+            seconds = (result.profile.end - result.profile.start) / 1e9
+        costs.append((seconds, _faults() - faults))
         return result
 
     vars(pipeline).update(settings, **{method: timed})

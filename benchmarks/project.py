@@ -11,40 +11,43 @@ from pathlib import Path
 
 
 class Project:
-    def __init__(self, folder, names):
-        self._names = " or ".join(names)
+    def __init__(self, folder, names, module):
+        self._names, self._module = names, f"suite/{module}.py"
         self.root, self._report = Path(folder, "project"), Path(folder, "report.json")
         ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(Path(__file__).parent / "suite", self.root, ignore=ignored)
+        shutil.copytree(Path(__file__).parent / "suite", self.root / "suite", ignore=ignored)
         (self.root / "pytest.ini").write_text("[pytest]\n")
         self.plant(None)
 
     def plant(self, plant):
-        (self.root / "planted.json").write_text(json.dumps(plant.settings if plant else {}))
+        (self.root / "suite/planted.json").write_text(json.dumps(plant.settings if plant else {}))
 
     def commit(self):
         identity = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com")
         for words in (("init",), ("add", "."), (*identity, "commit", "--no-gpg-sign", "-m", "All")):
             subprocess.run(["git", *words], cwd=self.root, check=True, capture_output=True)
 
-    def ours(self, flag="--halprof", *flags):
+    def ours(self, flag="--halprof", *flags, names=()):
         """Each pipeline's entry in the results file, and the seconds that its test took."""
-        selection = f"ours and ({self._names})"
         flags = flag, *flags, f"--halprof-json={self._report}"
-        output = self._run("pytest", *flags, "-k", selection)
+        output = self._run("pytest", *flags, *self._ids("ours", names))
         return self._tests(), _durations(output)
 
     def against(self, name, tolerance):
         options = f"--tolerance={tolerance}", f"--halprof-json={self._report}"
-        self._run("pytest_halprof", "against", "HEAD", *options, "-k", f"ours and {name}")
+        self._run("pytest_halprof", "against", "HEAD", *options, *self._ids("ours", [name]))
         return self._tests()[name]
 
-    def theirs(self, name=""):
+    def theirs(self, names=()):
         """Each pipeline's median by pytest-benchmark, and the seconds that its test took."""
-        selection = f"theirs and ({name or self._names})"
-        output = self._run("pytest", f"--benchmark-json={self._report}", "-k", selection)
+        output = self._run(
+            "pytest", f"--benchmark-json={self._report}", *self._ids("theirs", names)
+        )
         rows = json.loads(self._report.read_text())["benchmarks"]
         return {row["param"]: row["stats"]["median"] for row in rows}, _durations(output)
+
+    def _ids(self, tool, names):
+        return [f"{self._module}::test_{tool}[{name}]" for name in names or self._names]
 
     def _tests(self):
         tests = json.loads(self._report.read_text())["tests"]
@@ -56,6 +59,7 @@ class Project:
         plugins = {
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTEST_PLUGINS": "pytest_halprof.plugin,pytest_benchmark.plugin",
+            "PYTHONPATH": str(Path(__file__).parents[1] / "tests/support"),
         }
         command = [sys.executable, "-m", module, *arguments, "--durations=0"]
         child = subprocess.run(
@@ -66,9 +70,9 @@ class Project:
 
 
 @contextmanager
-def fresh_project(names):
+def fresh_project(names, module="test_pipelines"):
     with tempfile.TemporaryDirectory() as folder:
-        yield Project(folder, names)
+        yield Project(folder, names, module)
 
 
 @contextmanager

@@ -18,9 +18,8 @@ from table import as_markdown
 PARTS = {
     "counts": counts.costs,
     "count-alarms": counts.false_alarms,
-    "idle": gate.idle,
-    "load": gate.load,
-    "short": gate.short,
+    "pocl": gate.pocl,
+    "scripted": gate.scripted,
     "against": gate.against,
     "overhead": overhead.rows,
     "halide": halide_spread.rows,

@@ -13,6 +13,8 @@ class Row(NamedTuple):
 
 
 def rate(outcomes):
+    if not outcomes:
+        return "no runs"
     return f"{sum(outcomes) / len(outcomes):.1%} ({sum(outcomes)} of {len(outcomes)})"
 
 

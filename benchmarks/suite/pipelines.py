@@ -1,4 +1,4 @@
-"""Three OpenCL pipelines of 10 to 25 ms and two short ones. A real slowdown can be planted in each.
+"""OpenCL pipelines, from one kernel of 10 us to 25 ms. A real slowdown can be planted in most.
 
 `work=1.5` gives the func `STAGE` half as much again to do. `gap=100` makes the download of a long
 pipeline put that gap between rows of the same bytes, which takes longer. No count changes.
@@ -7,6 +7,8 @@ pipeline put that gap between rows of the same bytes, which takes longer. No cou
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
+
+from .stages import numbered_stages
 
 SOURCE = """
 #define WRAP(y, height) (y < height ? y : y < 2 * height ? y - height : y - 2 * height)
@@ -43,6 +45,12 @@ __kernel void orbit(__global const float *rates, __global float *out, int length
     for (int i = 0; i < 400; i++) x = rates[at] * x * (1 - x);
     out[at] = x;
 }
+
+__kernel void settle(__global const float *rates, __global float *out, int steps) {
+    float x = 0.3f;
+    for (int i = 0; i < steps; i++) x = rates[0] * x * (1 - x);
+    out[0] = x;
+}
 """
 SHAPE = (840, 858)
 RESULT_BYTES = 4 * SHAPE[0] * SHAPE[1]
@@ -62,12 +70,13 @@ class Pipeline:
 
     def download(self, result):
         if not self.gap:
-            cl.enqueue_copy(self.queue, self.out[:RESULT_BYTES], result.data)
-            return
+            return cl.enqueue_copy(self.queue, self.out[:RESULT_BYTES], result.data)
         origins = {"buffer_origin": (0, 0), "host_origin": (0, 0)}
         pitches = {"buffer_pitches": (ROW_BYTES,), "host_pitches": (ROW_BYTES + self.gap,)}
         region = ROW_BYTES, RESULT_BYTES // ROW_BYTES
-        cl.enqueue_copy(self.queue, self.out, result.data, region=region, **origins, **pitches)
+        return cl.enqueue_copy(
+            self.queue, self.out, result.data, region=region, **origins, **pitches
+        )
 
 
 class Blur(Pipeline):
@@ -193,6 +202,73 @@ class Boxes(Pipeline):
         return f"{kept.sum()} boxes, median score {np.median(self.scores):.2f}"
 
 
+class Tiny(Pipeline):
+    """One kernel of about 10 us, gated at 5%."""
+
+    STAGE, STEPS, TOLERANCE = "settle", 4400, "5%"
+
+    def prepare(self):
+        self.rates, self.x = (cl_array.to_device(self.queue, np.float32([3.7])) for _ in range(2))
+
+    def __call__(self):
+        self.settle()
+
+    def settle(self):
+        steps = round(self.STEPS * self.work)
+        return self.kernels["settle"](self.queue, (1,), (1,), self.rates.data, self.x.data, steps)
+
+
+class Stages(Pipeline):
+    """200 funcs, each with a small kernel and a little NumPy."""
+
+    def prepare(self):
+        self.grids = [
+            cl_array.to_device(self.queue, self.random((39, 156), np.float32)) for _ in "ab"
+        ]
+        self.stages = numbered_stages(200)
+
+    def __call__(self):
+        for stage in self.stages:
+            stage(self)
+        return self.grids[0].get()
+
+    def work_of_stage(self):
+        rows = int(np.clip(20 + len(self.grids), 1, 39))
+        self.kernels["jacobi"](self.queue, (156, rows), (39, 1), *(g.data for g in self.grids), 39)
+        self.grids.reverse()
+
+
+class Spectrum(Pipeline):
+    """Reikna's FFT, as that library's users call it."""
+
+    def prepare(self):
+        from reikna.cluda import ocl_api
+        from reikna.fft import FFT
+
+        self.signal = self.random((64, 512)).astype(np.complex64)
+        self.thread = ocl_api().Thread(self.queue)
+        self.fft = FFT(self.signal, axes=(1,)).compile(self.thread)
+
+    def __call__(self):
+        data = self.thread.to_device(self.signal)
+        self.fft(data, data)
+        return data.get()
+
+
+class Ranking(Pipeline):
+    """PyOpenCL's own scan, reduction and elementwise kernels."""
+
+    def prepare(self):
+        self.scores = self.random(50_000, np.float32)
+
+    def __call__(self):
+        scores = cl_array.to_device(self.queue, self.scores)
+        shares = cl_array.cumsum(scores) / np.float32(cl_array.sum(scores).get())
+        return cl_array.if_positive(shares - 0.5, scores, shares).get()
+
+
 PIPELINES = {kind.__name__: kind for kind in (Blur, Solver, Orbits)}
 SHORT_PIPELINES = {kind.__name__: kind for kind in (Thumbnail, Boxes)}
-ALL_PIPELINES = PIPELINES | SHORT_PIPELINES
+UNTUNED = {kind.__name__: kind for kind in (Stages, Spectrum, Ranking)}
+"""The gate's rule was never changed to suit these."""
+ALL_PIPELINES = PIPELINES | SHORT_PIPELINES | {"Tiny": Tiny} | UNTUNED

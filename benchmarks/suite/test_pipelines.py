@@ -1,11 +1,9 @@
-"""The project that the benchmarks copy and gate. `planted.json` holds the slowdowns in its code."""
-
-import json
-from pathlib import Path
-
 import pyopencl as cl
 import pytest
-from pipelines import ALL_PIPELINES
+
+from .pipelines import ALL_PIPELINES
+
+KINDS = ALL_PIPELINES
 
 
 @pytest.fixture(scope="session")
@@ -13,10 +11,9 @@ def queue():
     return cl.CommandQueue(cl.create_some_context(interactive=False))
 
 
-@pytest.fixture(params=ALL_PIPELINES)
-def pipeline(request, queue):
-    planted = json.loads(Path(__file__).with_name("planted.json").read_text())
-    return ALL_PIPELINES[request.param](queue, **planted.get(request.param, {}))
+@pytest.fixture
+def pipeline(kind, queue, planted):
+    return kind(queue, **planted)
 
 
 def test_ours(halprof, pipeline):
