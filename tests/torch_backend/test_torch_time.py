@@ -103,6 +103,21 @@ def test_an_op_is_timed_by_events_and_the_host_code_around_it_is_not():
     assert kernel.time_s < 100e-6
 
 
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="only CUDA's events are used")
+def test_an_op_is_not_waited_for_midway_and_one_of_other_ops_is_timed_whole():
+    was_idle = []
+
+    @torch.library.custom_op("halprof_tests::squared", mutates_args=())
+    def squared(matrix: torch.Tensor) -> torch.Tensor:
+        product = matrix @ matrix
+        was_idle.append(torch.cuda.current_stream().query())
+        return product
+
+    (kernel,) = [s for s in measure(squared, WEIGHT).slots if s.kind == "kernel"]
+    assert not all(was_idle[:7])
+    assert (kernel.clock, kernel.time_s > product_seconds() / 2) == ("host", True)
+
+
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="only NVIDIA's cache is known")
 def test_a_cold_cache_changes_no_count():
     profiles = [measure(torch.tanh, WEIGHT, cold_cache=is_cold) for is_cold in (False, True)]

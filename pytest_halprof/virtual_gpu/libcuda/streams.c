@@ -12,6 +12,7 @@ enum { LEGACY = 1, PER_THREAD = 2, NON_BLOCKING = 1 };
 typedef struct {
     int64_t reached_at;
     int64_t capture; /* The graph during whose capture it was recorded. */
+    void *stream;
 } Event;
 
 static Stream *streams, *legacy[MOST_DEVICES];
@@ -219,7 +220,7 @@ API int cudaEventRecord(Event *event, void *handle) {
     LOCKED;
     Stream *stream = find_stream(handle);
     if (!stream || !event) return fail(INVALID_HANDLE);
-    *event = (Event){next_start(stream), graph_id(stream->capture)};
+    *event = (Event){next_start(stream), graph_id(stream->capture), handle};
     return check_legacy_use(stream);
 }
 
@@ -258,7 +259,9 @@ API int cudaEventElapsedTime(float *milliseconds, Event *start, Event *end) {
 
 API int cuEventCreate(Event **out) { return cudaEventCreate(out); }
 API int cuEventRecord(Event *event, void *stream) { return cudaEventRecord(event, stream); }
-API int cuStreamSynchronize(void *stream) { return cudaStreamSynchronize(stream); }
+
+/* It ends a hold, which puts off the stream's work. */
+API int cuEventSynchronize(Event *event) { return cudaStreamSynchronize(event->stream); }
 
 API int cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
     return cudaEventElapsedTime(milliseconds, start, end);

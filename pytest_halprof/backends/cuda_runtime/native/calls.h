@@ -14,6 +14,8 @@ typedef enum {
     LOAD,   /* Of a library. */
 } CallKind;
 
+typedef struct Timer Timer;
+
 typedef struct {
     CallKind kind;
     bool is_in_allocator; /* It may hold a lock, so no Python may run. */
@@ -22,9 +24,12 @@ typedef struct {
     /* Of a copy. `direction` is a cudaMemcpyKind, and the types are cudaMemoryTypes. */
     int direction, source_type, destination_type;
     uintptr_t source, destination, size;
-    /* `before` may ask for it to be timed on `stream`, and so waited for. */
+    /* `before` may ask for it to be timed on `stream`. A copy is then waited for. A launch may
+     * depend on a later one, so `after` gets its timer, and must read that once, when it can wait. */
     bool is_timed;
     int64_t device_ns, host_ns;
+    Timer *timer;
+    int64_t (*read)(Timer *);
 } Call;
 
 enum { UNTIMED = -1 };

@@ -104,7 +104,10 @@ static __attribute__((noinline)) Word forward(PARAMETERS, double index) {
     int64_t start = call.is_timed ? now() : 0;
     Timer *timer = call.is_timed ? timer_start(call.stream, !may_block(&call)) : NULL;
     Word result = at->real(ARGUMENTS);
-    if (call.is_timed) call.device_ns = timer_stop(timer), call.host_ns = now() - start;
+    timer_stop(timer);
+    if (timer && call.kind == LAUNCH) call.timer = timer, call.read = timer_read;
+    else if (call.is_timed) call.device_ns = timer_read(timer);
+    if (call.is_timed) call.host_ns = now() - start;
     current->after(&call, !(int)result);
     return result;
 }

@@ -8,9 +8,9 @@
 #include "calls.h"
 
 /* timer.c */
-typedef struct Timer Timer;
 Timer *timer_start(uintptr_t stream, bool holds); /* NULL if it cannot. */
-int64_t timer_stop(Timer *timer);                 /* Waits for the stream. */
+void timer_stop(Timer *timer);
+int64_t timer_read(Timer *timer); /* Waits for the work, and ends the use of the timer. */
 PyObject *start_timer(PyObject *self, PyObject *args);
 PyObject *stop_timer(PyObject *self, PyObject *address);
 PyObject *timer_obstacle(PyObject *self, PyObject *unused);

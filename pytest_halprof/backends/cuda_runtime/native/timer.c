@@ -28,6 +28,8 @@ enum { PORTABLE_AND_MAPPED = 3 };
 
 struct Timer {
     void *context, *hold, *start, *end, *stream;
+    unsigned long long context_id;
+    int status;
     volatile int *is_released;
     Timer *next;
 };
@@ -40,11 +42,13 @@ struct Timer {
     each(cuEventCreate, void **, unsigned)                                                    \
     each(cuEventRecord, void *, void *)                                                       \
     each(cuEventElapsedTime, float *, void *, void *)                                         \
-    each(cuStreamSynchronize, void *)                                                         \
+    each(cuEventSynchronize, void *)                                                          \
     each(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
          unsigned, void *, void **, void **)
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
 FUNCTIONS(DECLARE)
+/* From CUDA 12. After a reset, a context has the same address, and none of its events or memory. */
+static int (*cuCtxGetId)(void *, unsigned long long *);
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Timer *unused;
@@ -55,6 +59,7 @@ static void find_functions(void) {
 #define FIND(name, ...) \
     if (!(name = driver ? dlsym(driver, #name) : NULL)) strcpy(obstacle, "the driver has no " #name);
     FUNCTIONS(FIND)
+    cuCtxGetId = driver ? dlsym(driver, "cuCtxGetId") : NULL;
 }
 
 static bool has_worked(const char *name, int status) {
@@ -64,8 +69,8 @@ static bool has_worked(const char *name, int status) {
 
 #define WORKS(name, ...) has_worked(#name, name(__VA_ARGS__))
 
-static Timer *create(void *context) {
-    Timer made = {context}, *timer = NULL;
+static Timer *create(void *context, unsigned long long id) {
+    Timer made = {context, .context_id = id}, *timer = NULL;
     void *module;
     if (WORKS(cuModuleLoadData, &module, HOLD_PTX) &&
         WORKS(cuModuleGetFunction, &made.hold, module, "hold_stream") &&
@@ -80,15 +85,17 @@ static Timer *create(void *context) {
 static Timer *take(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     void *context;
+    unsigned long long id = 0;
     pthread_once(&once, find_functions);
     if (*obstacle || cuCtxGetCurrent(&context) || !context) return NULL;
+    if (cuCtxGetId && cuCtxGetId(context, &id)) return NULL;
     pthread_mutex_lock(&mutex);
     Timer **link = &unused;
-    while (*link && (*link)->context != context) link = &(*link)->next;
+    while (*link && ((*link)->context != context || (*link)->context_id != id)) link = &(*link)->next;
     Timer *timer = *link;
     if (timer) *link = timer->next;
     pthread_mutex_unlock(&mutex);
-    return timer ?: create(context);
+    return timer ?: create(context, id);
 }
 
 static void give_back(Timer *timer) {
@@ -109,12 +116,16 @@ Timer *timer_start(uintptr_t stream, bool holds) {
     return NULL;
 }
 
-int64_t timer_stop(Timer *timer) {
+void timer_stop(Timer *timer) {
+    if (!timer) return;
+    timer->status = cuEventRecord(timer->end, timer->stream);
+    __atomic_store_n(timer->is_released, 1, __ATOMIC_SEQ_CST);
+}
+
+int64_t timer_read(Timer *timer) {
     float milliseconds;
     if (!timer) return UNTIMED;
-    int status = cuEventRecord(timer->end, timer->stream);
-    __atomic_store_n(timer->is_released, 1, __ATOMIC_SEQ_CST);
-    status = status ?: cuStreamSynchronize(timer->stream);
+    int status = timer->status ?: cuEventSynchronize(timer->end);
     status = status ?: cuEventElapsedTime(&milliseconds, timer->start, timer->end);
     give_back(timer);
     return status ? UNTIMED : (int64_t)(1e6 * milliseconds + 0.5);
@@ -134,7 +145,8 @@ PyObject *stop_timer(PyObject *self, PyObject *address) {
     Timer *timer = PyLong_AsVoidPtr(address);
     if (PyErr_Occurred()) return NULL;
     PyThreadState *python = PyEval_SaveThread();
-    int64_t elapsed = timer_stop(timer);
+    timer_stop(timer);
+    int64_t elapsed = timer_read(timer);
     PyEval_RestoreThread(python);
     return PyLong_FromLongLong(elapsed);
 }

@@ -151,7 +151,7 @@ class RuntimeSource(OpSource):
         """Returns its site, above a bit that says whether the observer may repeat it alone."""
         recorder, op = self._recorder, self._op(number)
         is_silent = op.is_custom and not launches
-        ending = recorder.lock if self._thread.held is None else self._ending(devices, is_silent)
+        ending = recorder.lock if self._thread.held is None else self._ending(devices, op)
         with ending as elapsed:
             if not recorder.is_tracking:
                 return 0
@@ -181,7 +181,7 @@ class RuntimeSource(OpSource):
         return self._thread.outside_ops if number == _NO_OP else BY_NUMBER[number]
 
     @contextmanager
-    def _ending(self, devices: int, is_silent: bool) -> Iterator[int | None]:
+    def _ending(self, devices: int, op: Op) -> Iterator[int | None]:
         """Gives the time of its calls by their events, or else of all of it by the host's clock."""
         recorder, thread = self._recorder, self._thread
         held, thread.held = thread.held or ExitStack(), None
@@ -190,8 +190,9 @@ class RuntimeSource(OpSource):
         end = recorder.clock() - recorder.attributed()
         with recorder.lock:
             held.close()
-            device_ns, calls_ns = _observer.take_times()
-            if thread.start is not None and device_ns >= 0 and not is_silent:
+            device_ns, calls_ns, has_own_launch = _observer.take_times()
+            # A custom op that launches nothing that is seen may do so by another way.
+            if thread.start is not None and device_ns >= 0 and (has_own_launch or not op.is_custom):
                 recorder.spent(max(end - thread.start - calls_ns, 0))
                 elapsed = DeviceTime(device_ns)
             elif thread.start is not None:

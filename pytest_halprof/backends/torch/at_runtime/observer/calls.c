@@ -23,17 +23,30 @@ static bool may_report(const Thread *thread, const Call *call) {
     return !thread->record && !call->is_in_allocator && is_python_thread();
 }
 
+static void read_timers(Thread *thread) {
+    for (int index = 0; index < thread->unread_count; index++) {
+        int64_t elapsed = thread->unread[index].read(thread->unread[index].timer);
+        if (elapsed == UNTIMED) thread->timed_stream = 0;
+        thread->device_ns += elapsed;
+    }
+    thread->unread_count = 0;
+}
+
 void begin(Thread *thread, long op, uint64_t devices) {
+    read_timers(thread); /* Of an op that was never reported. */
     long answer = call_python(BEGIN, "(lk)", op, devices);
     thread->has_begun = true, thread->timed_stream = answer > 0 ? answer : 0;
-    thread->device_ns = thread->host_ns = 0;
+    thread->device_ns = thread->host_ns = thread->has_own_launch = 0;
 }
 
 PyObject *take_times(PyObject *self, PyObject *unused) {
     Thread *thread = &this_thread;
+    PyThreadState *python = PyEval_SaveThread();
+    read_timers(thread);
+    PyEval_RestoreThread(python);
     int64_t device_ns = thread->timed_stream ? thread->device_ns : UNTIMED;
     thread->timed_stream = 0;
-    return Py_BuildValue("LL", (long long)device_ns, (long long)thread->host_ns);
+    return Py_BuildValue("LLi", (long long)device_ns, (long long)thread->host_ns, thread->has_own_launch);
 }
 
 static void before(Call *call) {
@@ -61,6 +74,13 @@ static void after(const Call *call, bool has_succeeded) {
     bool reports = may_report(thread, call);
     if (call->is_timed && call->device_ns == UNTIMED) thread->timed_stream = 0;
     thread->device_ns += call->device_ns, thread->host_ns += call->host_ns;
+    if (call->timer) {
+        /* An op with more launches than that is waited for on the way. */
+        if (thread->unread_count == sizeof thread->unread / sizeof *thread->unread) read_timers(thread);
+        thread->unread[thread->unread_count].timer = call->timer;
+        thread->unread[thread->unread_count++].read = call->read;
+        thread->has_own_launch |= !thread->depth;
+    }
     if (has_succeeded && call->kind == LAUNCH && (reports || thread->record)) {
         thread->launches++;
     } else if (has_succeeded) {

@@ -51,6 +51,12 @@ typedef struct {
     /* While its calls are timed: 1 more than the stream of those that name none, and their sums. */
     uintptr_t timed_stream;
     int64_t device_ns, host_ns;
+    bool has_own_launch; /* One that no nested op has made. */
+    int unread_count;
+    struct {
+        Timer *timer;
+        int64_t (*read)(Timer *);
+    } unread[64];
     int depth;
     Operands operands[MOST_OPERANDS]; /* Of that op and those inside it. */
     int mutes;
