@@ -210,3 +210,11 @@ def test_a_marker_for_a_single_call_adds_none_to_the_plain_form(scripted):
     """
     scripted.write(source)
     assert "1 test profiled" in passes(scripted.check("--benchmark-disable"))
+
+
+def test_the_first_call_is_pytest_benchmarks_so_its_budget_cannot_pass(project):
+    project.write("""
+        @pytest.mark.halprof_budget(max_first_call="1min")
+        def test_it(benchmark): benchmark(device.fast)
+        """)
+    assert "Only a function that is given to the halprof" in failure(project.check(*QUICK))

@@ -61,6 +61,17 @@ def test_a_driver_that_keeps_no_times_leaves_it_to_the_hosts_clock(device, monke
     assert kernel.time_s > 0
 
 
+def test_a_func_is_not_compared_once_its_kernel_has_another_clock(project):
+    marker = "@pytest.mark.halprof(rounds=5)"
+    project.pipeline(marker=marker, extra="device.slow()")
+    project.update()
+    held = "gate = cl.UserEvent(device.context); device.slow(wait_for=[gate]); gate.set_status(0)"
+    project.pipeline(marker=marker, extra=held)
+    slots = {s["name"]: s for s in project.results()["tests"][0]["slots"]}
+    assert [slots[name]["clock"] for name in ("bump", "spin")] == ["device", "host"]
+    assert [slots[name]["time_verdict"] for name in ("stage", "spin")] == ["new", "new"]
+
+
 def test_a_cold_cache_that_cannot_be_had_is_warned_of(project):
     project.pipeline(marker="@pytest.mark.halprof(cold_cache=True, rounds=2)")
     (test,) = project.results()["tests"]

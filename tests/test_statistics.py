@@ -67,6 +67,11 @@ def test_by_the_devices_clock_a_kernel_is_allowed_its_own_variation(before, now)
     assert judged(rounds(*before), rounds(*now), has_device_clock=True) != "regressed"
 
 
+def test_a_regression_that_varies_does_not_excuse_itself():
+    now = rounds((30, 1), (50, 1), (70, 1), (50, 1))
+    assert judged(rounds((10, 1)), now, has_device_clock=True) == "regressed"
+
+
 def test_more_slots_need_more_evidence_each():
     now = [10] * 4 + [20] * 16
     assert [judged([10] * 10, now, slots=slots) for slots in (1, 20)] == ["regressed", "noise"]

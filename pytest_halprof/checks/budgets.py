@@ -34,7 +34,7 @@ from pytest_halprof.model.names import (
 )
 from pytest_halprof.model.results import BudgetResult, Cause
 
-_NO_FIRST_CALL = "Only a function that is given to the fixture has a first call to time."
+_NO_FIRST_CALL = "Only a function that is given to the halprof fixture has a first call to time."
 
 
 def check_budgets(

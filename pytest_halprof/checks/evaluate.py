@@ -29,6 +29,8 @@ class Subject:
     benchmark_only: bool = False
     is_benchmarked: bool = False
     """Whether pytest-benchmark reports a time of its own for the same call."""
+    was_called_before: bool = False
+    """By pytest-benchmark, so that our first call was not the first."""
     tolerance: float | None = None
     tolerance_is_marked: bool = False
     budgets: Sequence[Budget] = ()
@@ -42,6 +44,8 @@ def evaluate(
     subject: Subject, measured: Measured, entries: Sequence[Entry], policy: Policy
 ) -> Profile:
     """Checks the budgets, compares with the test's baseline `entries`, and decides what fails."""
+    if subject.was_called_before:
+        measured = replace(measured, first_call_s=None)
     given = None if subject.tolerance_is_marked else policy.tolerance
     tolerance = next(t for t in (given, subject.tolerance, DEFAULT_TOLERANCE) if t is not None)
     own = [entry for entry in entries if entry.label == subject.label]

@@ -52,7 +52,9 @@ class _Gate:
 
     def repeat(self, target: Any, is_timed_too: bool, **options: Any) -> Any:
         subject = self._profiler.subject
-        self._profiler.subject = replace(subject, is_benchmarked=is_timed_too)
+        self._profiler.subject = replace(
+            subject, is_benchmarked=is_timed_too, was_called_before=True
+        )
         try:
             return self._halprof.pedantic(target, label=self._label, **options)
         except Exception as error:

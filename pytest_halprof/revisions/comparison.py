@@ -24,6 +24,7 @@ from pytest_halprof.text import counted, printable, printable_lines
 
 # A whole process can be slow, so no verdict rests on one.
 FEWEST_PAIRS, CONFIRMING_PAIRS, MOST_PAIRS = 2, 4, 12
+_THROTTLED = "The GPU was throttled while {} ran, so nothing was compared. Let it cool."
 _BUILD_HINT = "Its copy holds only what git tracks: make anything else with --build=COMMAND."
 
 _Key = tuple[str, str | None]
@@ -86,6 +87,9 @@ class Comparison:
             if not undecided:
                 break
         if len(self._uncompared()) == len(self._judged):
+            runs = self._runs[self._before.name]
+            if any(test.is_throttled for run in runs for test in run.results.tests):
+                raise RevisionError(_THROTTLED.format(self._before.name), runs[0].output)
             raise RevisionError(
                 f"{self._before.name} measured none of these tests, so nothing was compared. "
                 + _BUILD_HINT,

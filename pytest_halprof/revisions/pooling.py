@@ -39,6 +39,7 @@ def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
     """The slots and counts are those of `first`. Where another lacks one, that had no time."""
     if has_no_wall_time(first):
         return first
+    profiles = [profile for profile in profiles if not profile.is_throttled] or profiles
     by_key = [{slot.key: slot for slot in (*p.slots, *p.totals)} for p in profiles]
     by_path = [_by_path(profile) for profile in profiles]
     lengths = [profile.rounds for profile in profiles]
@@ -54,7 +55,7 @@ def pool(profiles: Sequence[Measured], first: Measured) -> Measured:
         empty_kernel_s=median(empty) if empty else None,
         rounds=sum(lengths),
         passes=tuple(lengths),
-        is_throttled=any(profile.is_throttled for profile in profiles),
+        is_throttled=profiles[0].is_throttled,
         first_call_s=min((p.first_call_s for p in profiles if p.first_call_s), default=None),
         wall_s=totals[-1].time_s,
         synced_s=median(profile.synced_s or 0 for profile in profiles),

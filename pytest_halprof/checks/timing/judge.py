@@ -143,16 +143,19 @@ class TimeJudge:
 
     def _depends_on_clock(self, slot: Slot) -> bool:
         """A func that uses the device holds the time of its kernels."""
-        if not self._has_other_clock or slot.kind != "func":
-            return False
-        return slot.key in self._launching or (slot.device_s or 0) > _NEGLIGIBLE * (
-            slot.time_s or 0
+        is_on_device = (slot.device_s or 0) > _NEGLIGIBLE * (slot.time_s or 0)
+        return slot.key in self._above_other_clock or (
+            self._has_other_clock and slot.kind == "func" and is_on_device
         )
 
     @cached_property
-    def _launching(self) -> set[SlotKey]:
+    def _above_other_clock(self) -> set[SlotKey]:
+        def has_other_clock(slot: MeasuredSlot) -> bool:
+            stored = self.stored.get(slot.key, slot)
+            return slot.kind == "kernel" and (self._has_other_clock or slot.clock != stored.clock)
+
         measured = self._measured
-        kernels = (node for node in measured.tree if measured.slots[node.slot].kind == "kernel")
+        kernels = (node for node in measured.tree if has_other_clock(measured.slots[node.slot]))
         return {caller.key for node in kernels for caller in callers_above(measured, node)}
 
 

@@ -26,7 +26,8 @@ _STORED_MISS_RATE = 0.25
 # A few rounds can agree by chance. This, over their number, is added to their interval's width.
 _FEW_ROUNDS_WIDTH = 0.5
 # By the device's clock, a kernel that only stores took 1.9x where the calibration took 1.45x.
-_KERNEL_POWER, _SCATTER, _USUAL_SPREAD = 2, 3, 0.06
+_KERNEL_POWER = 2
+_SCATTER, _USUAL_SPREAD, _MOST_SCATTER = 3, 0.06, 0.5
 _CHANGED_SPEED, _LEAST_LAUNCH_FACTOR = 1.1, 0.5
 # malloc keeps or returns up to 64 MiB. More fresh pages than that are the code's doing.
 _MOST_CHANCE_FAULTS = 16384
@@ -164,7 +165,9 @@ class _Comparison:
         error = hypot(before.sampling_error, now.sampling_error)
         self._to_pass, self._to_fail = sampling_margins(error, rule.slots)
         in_kernels = shares.get("kernel", 0) if rule.has_device_clock else 0
-        self._scatter = in_kernels * max(map(_scatter, (before, now)))
+        # A regression that varies must not excuse itself.
+        scatter = min(max(map(_scatter, (before, now))), _MOST_SCATTER * self._before.median)
+        self._scatter = in_kernels * scatter
         self.ratio = self._now.median / self._before.median if self._before.median else None
         widths = (
             self._before.width + _FEW_ROUNDS_WIDTH / len(before),

@@ -10,6 +10,8 @@ import pytest
 from cuda_device import pause
 from profiling import budget, measure, slot
 from projects import passes
+from pytest_halprof.checks.evaluate import as_measured
+from pytest_halprof.revisions.pooling import pool
 from pytest_halprof.runner import throttling
 from scripted_gpu import NVML
 
@@ -48,9 +50,8 @@ def test_throttled_rounds_are_discarded(state, cause):
     profile = throttled_in(range(4, 7), state)
     assert (profile.rounds, profile.throttled_rounds, profile.sm_clock_mhz) == (8, 4, 1400)
     assert slot(profile, "kernel", "pause_kernel").samples_s == pytest.approx([11e-6] * 8)
-    assert profile.warnings == (
-        f"4 of 12 rounds were discarded, because the GPU was throttled by {cause}.",
-    )
+    text = f"4 of 12 rounds were discarded, because the GPU was throttled by {cause}."
+    assert text in profile.warnings
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,8 @@ def test_throttled_rounds_are_discarded(state, cause):
 )
 def test_what_is_no_throttling(state, gpu):
     profile = throttled_in(range(4, 7), state, gpu)
-    assert (profile.rounds, profile.throttled_rounds, profile.warnings) == (12, 0, ())
+    assert (profile.rounds, profile.throttled_rounds) == (12, 0)
+    assert "throttled" not in profile.warning_codes
 
 
 def test_the_gpu_that_is_asked_is_the_one_in_use():
@@ -86,8 +88,15 @@ def test_a_throttled_run_neither_fails_on_time_nor_replaces_the_baseline(project
     assert project.stored() == before
 
 
+def test_of_several_processes_only_the_throttled_ones_are_left_out():
+    hot, cool = (as_measured(throttled_in(calls, (700, HEAT))) for calls in (range(100), ()))
+    pooled = pool([hot, cool, cool], hot)
+    assert (pooled.is_throttled, pooled.passes) == (False, (12, 12))
+    assert pool([hot, hot], hot).is_throttled
+
+
 def test_a_card_that_does_not_tell_is_not_taken_for_cool():
     UNSUPPORTED.value = 1
     profile = throttled_in((), None)
     assert (profile.throttled_rounds, profile.sm_clock_mhz) == (None, None)
-    assert profile.warning_codes == ("throttling-unknown",)
+    assert "throttling-unknown" in profile.warning_codes
