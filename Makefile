@@ -10,6 +10,8 @@ CUPY ?= cupy-cuda12x>=13.4,<15; sys_platform == "linux"
 HALIDE ?= halide==21.*; sys_platform == "linux" and platform_machine == "x86_64"
 # For the CPU build, which is far smaller, give pip an index that has it.
 TORCH ?= torch==2.13.0
+# JAX needs Python 3.12.
+JAX ?= 'jax==0.12.*' flax optax
 # The virtual GPU needs PyTorch's CUDA build, and its tests run other projects' models.
 CUDA_TORCH ?= 'torch==2.14.*' torchvision transformers accelerate diffusers expecttest \
   'cupy-cuda13x==14.2.*'
@@ -30,8 +32,8 @@ pytest = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses=4 --dist=
 demo = $(BIN)/pytest --halprof -rfEs --show-capture=no
 install = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo demo-cuda test test-torch test-all test-virtual-gpu test-cuda-torch test-gpu
-.PHONY: gpu-wheels helpers lint benchmark benchmark-torch benchmark-cuda-torch benchmark-virtual-gpu
+.PHONY: demo demo-cuda test test-torch test-jax test-all test-virtual-gpu test-cuda-torch test-gpu
+.PHONY: gpu-wheels helpers lint benchmark benchmark-jax benchmark-torch benchmark-cuda-torch benchmark-virtual-gpu
 
 demo: $(VENV)/has-halide
 	$(demo) -W ignore::pyopencl.CompilerWarning sample_pipelines/opencl sample_pipelines/with_halide
@@ -44,11 +46,14 @@ demo-cuda: $(VENV)/has-cupy
 	@printf '\nThe gate caught that regression, with no GPU.\n'
 
 test: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-halide
-	$(pytest) --ignore=tests/torch_backend $(ARGS)
-	@echo "PyTorch is large, so its tests were left out. 'make test-all' adds them."
+	$(pytest) --ignore=tests/torch_backend --ignore=tests/jax_backend $(ARGS)
+	@echo "PyTorch and JAX are large. 'make test-all' adds PyTorch's tests, and 'make test-jax' runs JAX's."
 
 test-torch: $(VENV)/has-test $(VENV)/has-cupy $(VENV)/has-torch
 	$(pytest) tests/torch_backend tests/test_every_budget.py -k torch $(ARGS)
+
+test-jax: $(VENV)/has-test $(VENV)/has-jax
+	$(pytest) tests/jax_backend $(ARGS)
 
 test-all: test test-torch
 
@@ -59,7 +64,7 @@ test-virtual-gpu: $(CUDA_VENV)/has-cuda-torch
 test-cuda-torch: $(CUDA_VENV)/has-cuda-torch
 	PYTHONDONTWRITEBYTECODE= $(CUDA_VENV)/bin/pytest -p bare_gpu tests/cuda_torch $(ARGS)
 
-# Installs nothing, so it needs no network. PYTHON must have CuPy or PyTorch.
+# Installs nothing, so it needs no network. PYTHON must have CuPy, JAX or PyTorch.
 test-gpu:
 	-@$(MAKE) --no-print-directory --keep-going helpers
 	$(PYTHON) tests/run_on_gpu.py --results '$(RESULTS)' $(if $(WHEELS),--wheels '$(WHEELS)')
@@ -92,6 +97,9 @@ lint: $(VENV)/has-lint
 benchmark: $(VENV)/has-halide $(VENV)/has-cupy
 	$(install) --editable '.[benchmark]' reikna $(PINS)
 	$(BIN)/python benchmarks/run.py $(PARTS)
+
+benchmark-jax: $(VENV)/has-jax
+	$(BIN)/python benchmarks/jax_launches.py
 
 benchmark-torch: $(VENV)/has-torch
 	$(BIN)/python benchmarks/torch_ops.py
@@ -126,6 +134,10 @@ $(VENV)/has-cupy: $(VENV)/has-device
 
 $(VENV)/has-halide: $(VENV)/has-device
 	$(install) '$(HALIDE)'
+	touch $@
+
+$(VENV)/has-jax: $(VENV)/has-device
+	$(install) $(JAX)
 	touch $@
 
 $(VENV)/has-torch: $(VENV)/has-device

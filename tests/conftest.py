@@ -26,6 +26,7 @@ collect_ignore = [] if sys.platform == "linux" else ["cupy_backend"]
 HAS_HALIDE = find_spec("halide") and (sys.platform, platform.machine()) == ("linux", "x86_64")
 collect_ignore += [] if HAS_HALIDE else ["halide_backend"]
 collect_ignore += [] if find_spec("torch") else ["torch_backend"]
+collect_ignore += [] if find_spec("jax") else ["jax_backend"]
 
 # These need a process of their own, started with --halprof-virtual-gpu: `make test-virtual-gpu`.
 collect_ignore += [] if has_no_times() else ["virtual_torch"]
@@ -44,7 +45,7 @@ for name in (
 ):
     if not name.endswith(
         ("__main__", ".prune", ".preload", ".update_from", "._libcuda")
-    ) and not any(part in name for part in (".torch.", ".virtual_gpu.cupy.")):
+    ) and not any(part in name for part in (".torch.", ".jax.", ".virtual_gpu.cupy.")):
         with suppress(ImportError):
             importlib.import_module(name)
 
@@ -61,6 +62,7 @@ def pytest_report_header():
     left_out = {
         "halide_backend": "Halide's tests are left out: they need its x86-64 Linux wheel.",
         "torch_backend": "PyTorch's tests are left out: `make test-all` installs it and runs them.",
+        "jax_backend": "JAX's tests are left out: `make test-jax` installs it and runs them.",
     }
     return [text for folder, text in left_out.items() if folder in collect_ignore]
 

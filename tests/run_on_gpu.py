@@ -21,15 +21,17 @@ print(*sorted(f"{d.name} {d.version}" for d in distributions()), sep=", ")"""
 
 # Each has the library that it needs, its most seconds, and Python's arguments.
 STEPS = {
-    "dependencies": (None, 15, "-c", VERSIONS),
-    "our figures beside other tools'": (None, 75, "-m", "pytest_halprof", "doctor", "--verify"),
-    "CuPy's tests": ("cupy", 110, *PYTEST, "tests/cupy_backend"),
-    "PyTorch's tests": ("torch", 165, *PYTEST, "tests/torch_backend"),
-    "CuPy's benchmark": ("cupy", 25, "benchmarks/cupy_gpu.py"),
-    "PyTorch's benchmark": ("torch", 30, "benchmarks/torch_ops.py"),
-    "what counting costs PyTorch": ("torch", 25, "benchmarks/torch_counting.py"),
+    "dependencies": (None, 10, "-c", VERSIONS),
+    "our figures beside other tools'": (None, 65, "-m", "pytest_halprof", "doctor", "--verify"),
+    "CuPy's tests": ("cupy", 90, *PYTEST, "tests/cupy_backend"),
+    "PyTorch's tests": ("torch", 130, *PYTEST, "tests/torch_backend"),
+    "JAX's tests": ("jax", 80, *PYTEST, "tests/jax_backend"),
+    "JAX's benchmark": ("jax", 20, "benchmarks/jax_launches.py", "1"),
+    "CuPy's benchmark": ("cupy", 15, "benchmarks/cupy_gpu.py"),
+    "PyTorch's benchmark": ("torch", 20, "benchmarks/torch_ops.py"),
+    "what counting costs PyTorch": ("torch", 20, "benchmarks/torch_counting.py"),
     "the virtual GPU beside it": (
-        *("torch", 25),
+        *("torch", 20),
         *(*GATE, "--halprof-virtual-gpu", "sample_pipelines/with_torch"),
     ),
 }
@@ -46,6 +48,7 @@ def environment(wheels):
         "PYTEST_PLUGINS": "pytest_halprof.plugin",
         "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # Its workers can delay the exit by minutes.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "PYTHONUNBUFFERED": "1",
     }
 
@@ -75,8 +78,8 @@ def main():
     options = parser.parse_args()
     if options.wheels and not any(options.wheels.glob("*.whl")):
         parser.error(f"{options.wheels} holds no wheels. `make gpu-wheels` downloads them.")
-    if not (find_spec("cupy") or find_spec("torch")):
-        parser.error(f"{sys.executable} has neither CuPy nor PyTorch. Name another with PYTHON=.")
+    if not any(map(find_spec, ("cupy", "jax", "torch"))):
+        parser.error(f"{sys.executable} has no CuPy, JAX or PyTorch. Name another with PYTHON=.")
     variables, outcomes, spare = environment(options.wheels), [], 0
     options.results.parent.mkdir(parents=True, exist_ok=True)
     options.results.write_text("")

@@ -40,7 +40,7 @@ def install(tmp_path_factory, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        ("jax", "JAX"),
+        ("pycuda", "PyCUDA"),
         ("numba.cuda", "Numba's CUDA"),
         ("warp", "Warp"),
         ("wgpu", "wgpu"),
@@ -59,10 +59,9 @@ def test_a_gpu_library_that_is_not_watched_is_named(install, monkeypatch, module
 
 
 def test_so_is_one_that_runs_no_python_code(install):
-    compiled = install("jaxlib").Compiled()
-    install("jax")
-    assert measure(lambda: compiled.get(1)).unwatched == ("JAX",)
-    assert measure(len, compiled).unwatched == ("JAX",)
+    compiled = install("pycuda").Compiled()
+    assert measure(lambda: compiled.get(1)).unwatched == ("PyCUDA",)
+    assert measure(len, compiled).unwatched == ("PyCUDA",)
 
 
 def test_numba_on_the_cpu_and_a_library_that_is_only_imported_are_not(install):
@@ -73,14 +72,14 @@ def test_numba_on_the_cpu_and_a_library_that_is_only_imported_are_not(install):
 
 
 def test_nor_is_a_stub(monkeypatch):
-    monkeypatch.setitem(sys.modules, "jax", jax := types.ModuleType("jax"))
-    assert not measure(lambda: jax).unwatched
+    monkeypatch.setitem(sys.modules, "pycuda", pycuda := types.ModuleType("pycuda"))
+    assert not measure(lambda: pycuda).unwatched
 
 
 def test_nor_is_the_projects_own_warp_or_what_the_test_uses_outside_the_call(scripted, install):
-    install("jax")
+    install("pycuda")
     scripted.write("def image(): pass", "warp.py")
-    scripted.pipeline(extra="import warp; warp.image()", before="import jax; jax.run()")
+    scripted.pipeline(extra="import warp; warp.image()", before="import pycuda; pycuda.run()")
     assert scripted.results()["tests"][0]["unwatched"] == []
 
 
@@ -94,9 +93,9 @@ def test_a_call_of_only_such_a_library_is_empty(scripted, install):
 
 
 def test_beside_a_back_end_it_lets_no_budget_be_met_at_zero(scripted, install):
-    install("jax")
+    install("pycuda")
     budget = "halprof.budget(to_host='*', within='stage', max_count=0)"
-    scripted.pipeline(before=budget, extra="import jax; jax.run()")
+    scripted.pipeline(before=budget, extra="import pycuda; pycuda.run()")
     assert "cannot be checked. The call uses" in failure(scripted.check())
 
 

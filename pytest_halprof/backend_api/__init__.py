@@ -1,8 +1,9 @@
 """What a back end implements, and what it may call. docs/backends.md shows how to write one."""
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -31,6 +32,8 @@ class BackendSpec:
     before_import: Mapping[str, Callable[[], None]] = field(default_factory=dict, compare=False)
     """For hooks that can be set only while the library loads: what to call, by module name."""
     after_import: Mapping[str, Callable[[], None]] = field(default_factory=dict, compare=False)
+    companions: tuple[str, ...] = ()
+    """Other packages whose objects show that a call uses the library, such as its compiled part."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,13 @@ class Recorder(Protocol):
     def is_timing(self) -> bool:
         """False in a call that is only counted. Inject no sync then: any `elapsed` is ignored."""
 
+    @property
+    def is_counting(self) -> bool:
+        """Whether `count` and `allocate` are heeded just now."""
+
+    def released(self) -> AbstractContextManager[None]:
+        """Gives up the lock around code that may wait for another thread, but not the clock."""
+
     def timed(self, call: Callable[[], _T], wait: Callable[[], object]) -> tuple[_T, int]:
         """Calls, between two waits if `is_timing`. Returns the result and `elapsed`."""
 
@@ -119,6 +129,15 @@ class Recorder(Protocol):
 
     def allocate(self, size: int) -> Callable[[], None]:
         """Device memory is now in use. When it no longer is, call the result on any thread."""
+
+    def open_region(self, name: str, through: str | None = None) -> None:
+        """A range begins. It is a region if the user's code has called the module `through`."""
+
+    def close_region(self) -> None:
+        """This thread's innermost range ends."""
+
+    def fail(self, reason: str) -> None:
+        """Fails the test, unless this is outside the tracked call."""
 
     def warn(self, code: str, text: str, always: bool = False) -> None:
         """Adds a line to the report: if this round is being recorded, or `always`."""
@@ -220,3 +239,13 @@ def strided_range(
         else:
             stop += (length - 1) * stride
     return MemoryRange(space, start, stop)
+
+
+def cuda_pci_bus_id(number: int) -> str:
+    """By which NVML knows that CUDA device, whatever CUDA_VISIBLE_DEVICES says. Or ""."""
+    text, device = ctypes.create_string_buffer(32), ctypes.c_int()
+    with suppress(OSError, AttributeError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        if not driver.cuDeviceGet(ctypes.byref(device), number):
+            driver.cuDeviceGetPCIBusId(text, len(text), device)
+    return text.value.decode()

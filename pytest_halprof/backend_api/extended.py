@@ -113,10 +113,6 @@ class ExtendedRecorder(Recorder, Protocol):
     tracker_codes: Sequence[CodeType]
     """Our callbacks that run at every call and return, for a compiler to skip."""
 
-    @property
-    def is_counting(self) -> bool:
-        """Whether `count` and `allocate` are heeded just now."""
-
     def count(self, name: str, amount: int = 1, func_id: str | None = None) -> None:
         """`func_id` is the part of a `pipeline` that it belongs to, here and in `allocate`."""
 
@@ -144,12 +140,6 @@ class ExtendedRecorder(Recorder, Protocol):
 
     def counts_launches_of(self, library: str) -> None:
         """Those of a library that has no back end, though they get no slots."""
-
-    def open_region(self, name: str, through: str | None = None) -> None:
-        """A range begins. It is a region if the user's code has called the module `through`."""
-
-    def close_region(self) -> None:
-        """This thread's innermost range ends."""
 
     @property
     def wants_each_event(self) -> bool:
@@ -194,12 +184,6 @@ class ExtendedRecorder(Recorder, Protocol):
 
     def blind_spot(self, text: str) -> None:
         """Notes in the report something that cannot be seen and needs no remedy."""
-
-    def released(self) -> AbstractContextManager[None]:
-        """Gives up the lock around code that may wait for another thread, but not the clock."""
-
-    def fail(self, reason: str) -> None:
-        """Fails the test, unless this is outside the tracked call."""
 
 
 class ExtendedBackend(Backend):

@@ -194,7 +194,7 @@ class ProfilerCore:
         fields |= summarize(recorder.root, extent, devices, wall, display_path)
         slots = fields["slots"]
         unhooked = self.backends.failures.items()
-        errors = (*(why for s, why in unhooked if s.library in libraries.packages), *remarks.errors)
+        errors = (*(why for s, why in unhooked if libraries.include(s)), *remarks.errors)
         unobserved = list(remarks.unobserved())
         observed = set() if errors else self._observed_counts(unobserved)
         fields |= recorder.ledger.summary(observed, display_path)
@@ -244,8 +244,9 @@ class ProfilerCore:
 
     def _warnings(self, slots: tuple[MeasuredSlot, ...]) -> Iterator[tuple[str, str]]:
         for spec, reason in self.backends.failures.items():
-            if (library := spec.library) not in self.funcs.libraries.packages:
-                yield f"This test does not seem to use {library}. If it does: {reason}", "unhooked"
+            if not self.funcs.libraries.include(spec):
+                text = f"This test does not seem to use {spec.library}. If it does: {reason}"
+                yield text, "unhooked"
         for func, calls in self.recorder.hot_calls.items():
             name, callers = func_spellings(func.id)[0], self.recorder.root.callers_of(func)
             stages = ", ".join(func_spellings(caller.id)[0] for caller in callers) or "its callers"

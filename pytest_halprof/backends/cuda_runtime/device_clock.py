@@ -1,8 +1,6 @@
 """Times a launch or a copy by CUDA events. native/timer.c says how."""
 
-import ctypes
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from pytest_halprof.backend_api import DeviceTime, Recorder
@@ -34,13 +32,3 @@ def warn_if_unavailable(recorder: Recorder) -> None:
     if obstacle := _NO_HELPER if _native is None else _native.timer_obstacle():
         text = f"CUDA events cannot be used, so the host's clock times the kernels: {obstacle}."
         recorder.warn("host-clock", text)
-
-
-def pci_bus_id(number: int) -> str:
-    """By which NVML knows that device, whatever CUDA_VISIBLE_DEVICES says."""
-    text, device = ctypes.create_string_buffer(32), ctypes.c_int()
-    with suppress(OSError, AttributeError):
-        driver = ctypes.CDLL("libcuda.so.1")
-        if not driver.cuDeviceGet(ctypes.byref(device), number):
-            driver.cuDeviceGetPCIBusId(text, len(text), device)
-    return text.value.decode()

@@ -10,6 +10,7 @@ from pytest_halprof.backend_api import (
     CalibrationWork,
     Device,
     HookError,
+    cuda_pci_bus_id,
 )
 from pytest_halprof.backend_api.extended import ExtendedBackend, ExtendedRecorder
 from pytest_halprof.backends.cuda_runtime import device_clock
@@ -237,9 +238,7 @@ def _describe(number: int) -> Device:
         f"CUDA runtime {_dotted(runtime.runtimeGetVersion())}",
         f"CUDA driver {_dotted(runtime.driverGetVersion())}",
     )
-    return Device(
-        "cupy", name, versions, counts=_COUNTED, pci_bus_id=device_clock.pci_bus_id(number)
-    )
+    return Device("cupy", name, versions, counts=_COUNTED, pci_bus_id=cuda_pci_bus_id(number))
 
 
 def _dotted(version: int) -> str:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pytest_halprof.backend_api import Device
+from pytest_halprof.backend_api import Device, cuda_pci_bus_id
 from pytest_halprof.backend_api.extended import ExtendedRecorder
-from pytest_halprof.backends.cuda_runtime.device_clock import pci_bus_id
 
 __tracebackhide__ = True
 
@@ -148,5 +147,5 @@ def describe(device: Any, is_counted_at_runtime: bool = False) -> Device:
     # The model's launches and memory cannot be compared with the runtime's.
     is_apart = device.type == "cuda" and not (is_counted_at_runtime or torch.version.hip)
     kind = f"{name}, modelled" if is_apart else ""
-    bus = pci_bus_id(device.index) if device.type == "cuda" and not torch.version.hip else ""
+    bus = cuda_pci_bus_id(device.index) if device.type == "cuda" and not torch.version.hip else ""
     return Device("torch", name, (f"torch {torch.__version__}", *versions), True, counts, kind, bus)

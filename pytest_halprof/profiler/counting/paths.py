@@ -18,6 +18,8 @@ from pytest_halprof.profiler.tracing.user_code import UserCode
 # Whether one has a frame of its own depends on the version of Python.
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _PUBLIC = re.compile("[a-zA-Z]|__")
+# What every jitted function or operator of JAX's is entered by.
+_WRAPPERS = ("reraise_with_filtered_traceback", "deferring_binary_op")
 _MOST_ANCHORS = 8
 
 _Origin = Literal["user", "package", "device", "plumbing"]
@@ -113,7 +115,7 @@ class Paths:
                 places, has_begun = places + opened_here, True
         # A package's decorators say nothing, unless the event is their own.
         places = [place for place in places[:-1] if place not in wrappers] + places[-1:]
-        if _PUBLIC.match(entry) and (not places or places[-1].file):
+        if _PUBLIC.match(entry) and entry not in _WRAPPERS and (not places or places[-1].file):
             places.append(Place(None, entry))
         return places
 

@@ -20,6 +20,7 @@ _RETURN_THEIR_COPY = {
     *("get", "asnumpy", "item", "tolist", "tobytes", "float", "int", "bool", "map_to_host"),
     *("to_device", "asarray", "array", "Buffer", "image_from_array", "create_image"),
     *("to", "cpu", "cuda", "xpu", "numpy", "tensor", "as_tensor"),
+    *("device_put", "device_get"),
 }
 _VIEWS = {"T", "real", "imag", "ravel", "reshape", "view", "transpose", "squeeze", "swapaxes"}
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*(?::[^=]+)?=\s*")

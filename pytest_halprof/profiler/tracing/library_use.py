@@ -8,6 +8,7 @@ from traceback import walk_stack
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from pytest_halprof.backend_api import BackendSpec
 from pytest_halprof.backend_api.patching import instance_attributes
 from pytest_halprof.import_watch import imported_library
 from pytest_halprof.profiler.naming.frame_variables import read_locals
@@ -15,8 +16,6 @@ from pytest_halprof.profiler.tracing.user_code import UserCode
 
 _MOST_MEMBERS = 32
 _UNWATCHED = {
-    "jax": "JAX",
-    "jaxlib": "JAX",
     "numba.cuda": "Numba's CUDA",
     "numba_cuda": "Numba's CUDA",
     "pyclesperanto": "pyclesperanto",
@@ -46,6 +45,9 @@ class LibraryUse:
         stack = walk_stack(sys._getframe()) if measured is not None else ()
         self._callers = {id(frame.f_code) for frame, _ in stack}
         self._add([_module_of(getattr(measured, "__self__", measured))])
+
+    def include(self, spec: BackendSpec) -> bool:
+        return not self.packages.isdisjoint((spec.library, *spec.companions))
 
     def note_arguments(self, arguments: Iterable[object]) -> None:
         if self.is_thorough:

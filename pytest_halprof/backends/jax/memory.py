@@ -1,0 +1,105 @@
+"""Follows the arrays that a call makes, and XLA's temporaries."""
+
+import sys
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+from pytest_halprof.backend_api import Recorder
+from pytest_halprof.backends.jax.arrays import is_on_host, local_bytes, plain
+
+_T = TypeVar("_T")
+
+
+class ByArray(Generic[_T]):
+    """A value for each array, while it lives. Arrays cannot be hashed."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[object, _T]] = {}
+
+    def __setitem__(self, array: Any, value: _T) -> None:
+        entries, key = self._entries, id(array)
+        entries[key] = weakref.ref(array, lambda _: entries.pop(key, None)), value
+
+    def get(self, array: Any) -> _T | None:
+        return self._entries.get(id(array), (None, None))[1]
+
+    def pop(self, array: Any) -> _T | None:
+        return self._entries.pop(id(array), (None, None))[1]
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+
+class _Block:
+    """Is in use until the last array that shares it has gone."""
+
+    def __init__(self, release: Callable[[], None]) -> None:
+        self._release = release
+
+    def __del__(self) -> None:
+        self._release()
+
+
+class Memory:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._blocks: ByArray[object] = ByArray()
+        self._views: dict[int, tuple[weakref.ref[Any], list[weakref.ref[memoryview]]]] = {}
+        self._temporaries: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    def add(self, array: Any) -> None:
+        if self._recorder.is_counting and not is_on_host(array):
+            self.free_the_viewed()
+            self._blocks[array] = _Block(self._recorder.allocate(local_bytes(array)))
+
+    def share(self, arrays: Iterable[Any], alias: Any) -> None:
+        if blocks := tuple(filter(None, map(self._blocks.get, arrays))):
+            self._blocks[alias] = blocks
+
+    def note_view(self, array: Any, view: memoryview) -> None:
+        if self._blocks.get(array):
+            known = self._views.get(id(array))
+            if not known or known[0]() is not array:
+                known = self._views[id(array)] = weakref.ref(array), []
+            known[1].append(weakref.ref(view))
+
+    def free_the_viewed(self) -> None:
+        """On the CPU, NumPy's view keeps an array alive. A copy from a GPU would not."""
+        for key, (reference, views) in list(self._views.items()):
+            array, unheld = reference(), object()
+            views[:] = [view for view in views if view() is not None]
+            # The view holds it, and so does Python's wrapper around the view.
+            is_only_viewed = sys.getrefcount(array) - sys.getrefcount(unheld) <= 2 * len(views)
+            if is_only_viewed:
+                self.free(array)
+            if is_only_viewed or not views:
+                self._views.pop(key, None)
+
+    def free(self, array: Any) -> None:
+        self._blocks.pop(array)
+
+    def launch(self, program: Any, inputs: Iterable[Any], outputs: Iterable[Any]) -> None:
+        """A result takes over the memory of a donated input of its size."""
+        donated = defaultdict(list)
+        for array in {id(each): each for each in map(plain, inputs) if each is not None}.values():
+            if array.is_deleted():
+                donated[local_bytes(array)].append(self._blocks.pop(array))
+        for array in (each for each in map(plain, outputs) if each is not None):
+            if not (donated and (blocks := donated[local_bytes(array)])):
+                self.add(array)
+            elif block := blocks.pop():
+                self._blocks[array] = block
+        if self._recorder.is_counting and (size := self._temporary_bytes(program)):
+            self._recorder.allocate(size)()
+
+    def close(self) -> None:
+        self._blocks.clear()
+
+    def _temporary_bytes(self, program: Any) -> int:
+        if program not in self._temporaries:
+            executable = program.xla_executable
+            each = executable.get_compiled_memory_stats().temp_size_in_bytes
+            self._temporaries[program] = each * len(executable.local_devices())
+        return self._temporaries[program]
