@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import defaultdict
+from math import ceil
 from statistics import median
 
 from plants import Plant, find_plant
@@ -11,7 +12,7 @@ from suite.pipelines import ALL_PIPELINES, PIPELINES, SHORT_PIPELINES, UNTUNED, 
 from table import Row, rate
 
 BASELINES = int(os.environ.get("BASELINES", 20))
-AGAINST_RUNS = 12
+UNCHANGED_RUNS, AGAINST_RUNS = 20 * BASELINES, 12
 # pytest-benchmark's --benchmark-compare-fail=median:20%, which is our default tolerance.
 THEIR_LIMIT = 1.2
 _SCRIPTED = ("Pause", "Transfer", "Chain", "Edges")
@@ -20,17 +21,20 @@ _SCRIPTED = ("Pause", "Transfer", "Chain", "Edges")
 class Trial:
     """Every other baseline is checked under load, and half of those were recorded under it too."""
 
-    def __init__(self, module, names, unchanged_runs, plants, with_theirs):
+    def __init__(self, module, names, plants, rare_plants=(), with_theirs=False):
+        """`rare_plants` are tried against two baselines in five."""
+        processes = ceil(UNCHANGED_RUNS / len(names))
         self.runs, self.their_runs = [], []
         for number in range(BASELINES):
             print(f"baseline {number + 1} of {BASELINES}", file=sys.stderr)
             is_loaded, has_theirs = number % 2, with_theirs and number % 5 == 0
+            unchanged = len(range(number, processes, BASELINES))
             with fresh_project(names, module) as project:
                 with cpu_hog(number % 4 == 3):
                     self._run(project, "update", False, "--halprof-update")
                     before = project.theirs(PIPELINES)[0] if has_theirs else {}
                 with cpu_hog(is_loaded):
-                    for plant in [None] * unchanged_runs + plants:
+                    for plant in (*[None] * unchanged, *plants, *rare_plants * (number % 5 < 2)):
                         project.plant(plant)
                         self._run(project, plant, is_loaded)
                     project.plant(None)
@@ -89,16 +93,18 @@ class Trial:
 def pocl():
     func = find_plant("func", 1.5, PIPELINES | SHORT_PIPELINES)
     copy, kernel = find_plant("copy", 1.5, PIPELINES), find_plant("kernel", 1.1, {"Tiny": Tiny})
-    trial = Trial("test_pipelines", ALL_PIPELINES, 3, [func, copy, kernel, kernel], True)
+    trial = Trial("test_pipelines", ALL_PIPELINES, (copy, kernel, kernel), (func,), True)
     yield trial.false_alarms("PoCL", ALL_PIPELINES)
     yield from trial.false_alarms_by_load(ALL_PIPELINES)
     yield trial.false_alarms(", ".join(UNTUNED), UNTUNED)
     yield trial.false_alarms(", ".join(PIPELINES), PIPELINES, "")
+    yield trial.false_alarms("Stages", ["Stages"], "")
     times = (s["time_s"] for t, _ in trial._select(None, ["Tiny"]) for s in t["slots"][-1:])
     yield from trial.catches(f"A kernel of {1e6 * median(times):.1f} us", kernel, "at least 90%")
     yield from trial.catches("A func", func, "at least 95%")
     yield from trial.catches("A copy", copy, "at least 95%")
     yield trial.seconds("A passing test", None, PIPELINES, "no longer")
+    yield trial.seconds("A passing test", None, ["Stages"], "")
     yield trial.seconds("An update", "update", PIPELINES, "")
     yield trial.seconds("Confirming a slower func", func, func.settings, "")
 
@@ -106,7 +112,7 @@ def pocl():
 def scripted():
     kernel = Plant("kernel", {"Pause": {"work": 1.1}}, [1.1])
     copy = Plant("copy", {"Transfer": {"copying": 1.5}}, [1.5])
-    trial = Trial("test_scripted", _SCRIPTED, 5, [kernel, copy], False)
+    trial = Trial("test_scripted", _SCRIPTED, (kernel, copy))
     yield trial.false_alarms("the scripted GPU", _SCRIPTED)
     yield from trial.false_alarms_by_load(_SCRIPTED)
     yield from trial.catches("A scripted kernel of 10 us", kernel, "at least 90%")

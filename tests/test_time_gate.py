@@ -237,6 +237,11 @@ def test_lost_overlap(scripted, monkeypatch):
     assert lines[1].startswith("  No func or copy is slower on its own, so overlap was lost.")
     scripted.write(OVERLAP.format(wait="spend(6)"))
     assert "overlap" not in failure(scripted.check())
+    scripted.write(OVERLAP.format(wait="queue.finish()"))
+    monkeypatch.setattr(machine.LoadMeter, "share", lambda _: 0.5)
+    assert "can take overlap away" in passes(scripted.check("--halprof-fail-on=-waits"))
+    scripted.write(OVERLAP.format(wait="spend(30)"))
+    failure(scripted.check("--halprof-fail-on=wall"))
 
 
 def test_page_faults_excuse_only_the_slot_that_had_them(scripted, stages):

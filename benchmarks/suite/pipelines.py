@@ -269,6 +269,6 @@ class Ranking(Pipeline):
 
 PIPELINES = {kind.__name__: kind for kind in (Blur, Solver, Orbits)}
 SHORT_PIPELINES = {kind.__name__: kind for kind in (Thumbnail, Boxes)}
-UNTUNED = {kind.__name__: kind for kind in (Stages, Spectrum, Ranking)}
+UNTUNED = {kind.__name__: kind for kind in (Spectrum, Ranking)}
 """The gate's rule was never changed to suit these."""
-ALL_PIPELINES = PIPELINES | SHORT_PIPELINES | {"Tiny": Tiny} | UNTUNED
+ALL_PIPELINES = PIPELINES | SHORT_PIPELINES | {"Tiny": Tiny, "Stages": Stages} | UNTUNED

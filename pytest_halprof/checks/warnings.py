@@ -7,6 +7,7 @@ from pytest_halprof.checks.accept import is_recorded_afresh
 from pytest_halprof.checks.counting.judge import depends_on_threads
 from pytest_halprof.checks.matching import entry_for
 from pytest_halprof.checks.policy import Policy
+from pytest_halprof.checks.timing.judge import BUSY_LOAD
 from pytest_halprof.checks.timing.trends import trend_warnings
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.checks import NO_DEVICE
@@ -29,7 +30,6 @@ DECIDED = (
 """The codes that are worked out anew with each verdict."""
 _SEED = "If the input is random, seed it inside the test, or this will pass and fail by chance."
 _MOST_ODD_CALLS = 2
-_BUSY_LOAD = 0.3
 _LEAST_PENDING_SHARE, _LEAST_PENDING_S = 0.2, 50e-6
 
 
@@ -85,7 +85,7 @@ def _is_irregular(series: Sequence[int]) -> bool:
 
 
 def _noise(profile: Profile, recorded: list[Slot]) -> str | None:
-    if (profile.other_load or 0) >= _BUSY_LOAD:
+    if (profile.other_load or 0) >= BUSY_LOAD:
         return f"other processes are using {profile.other_load:.0%} of the processors"
     if not profile.is_too_noisy:
         return None

@@ -22,6 +22,7 @@ Doubt = Literal[
     "page_faults",
     "few_samples",
     "throttled",
+    "busy_machine",
     "untimed",
 ]
 Ratio = Annotated[float, Meta(ge=0, le=1e30)]

@@ -34,6 +34,9 @@ _WORDS: dict[Doubt, str] = {
         "too few samples fell in it to tell, now or for the baseline. Use a longer measure_for, "
         "or let the program run the pipeline more often."
     ),
+    "busy_machine": (
+        "other processes are busy, which can take overlap away. Run it again when all is quiet."
+    ),
     "throttled": "the GPU was throttled. The warnings say by what.",
     "untimed": "no sync was possible, so there is no time. The warnings say why.",
 }

@@ -132,4 +132,4 @@ def _is_suspect(slot: Slot) -> bool:
         return abs(log(slot.time_ratio / slot.reference_ratio)) > _SAME_SLOWDOWN
     if slot.doubt == "few_samples":
         return slowdown_s(slot) > 2 * (slot.sampling_error_s or 0)
-    return slot.doubt != "page_faults"
+    return slot.doubt not in ("page_faults", "busy_machine")

@@ -18,7 +18,14 @@ from pytest_halprof.checks.timing.slot_rounds import (
 )
 from pytest_halprof.checks.timing.statistics import Judgement, Rule, judge_times
 from pytest_halprof.model.baseline import MachineTimes, StoredTime
-from pytest_halprof.model.measured import Measured, MeasuredSlot, SlotKey, callers_above, callers_of
+from pytest_halprof.model.measured import (
+    Measured,
+    MeasuredSlot,
+    SlotKey,
+    callers_above,
+    callers_of,
+    outermost,
+)
 from pytest_halprof.model.names import DIRECTIONS, TOTAL
 from pytest_halprof.model.results import Slot
 
@@ -26,6 +33,8 @@ from pytest_halprof.model.results import Slot
 # A copy is a small part of most calls, and the calibration follows it closely.
 _MATERIAL, _MATERIAL_COPY = 1 / 10, 1 / 40
 _NEGLIGIBLE = 0.05
+BUSY_LOAD = 0.3
+"""The share of the processors, in use by other processes, from which a machine is busy."""
 
 
 class TimeJudge:
@@ -55,6 +64,8 @@ class TimeJudge:
         verdict, doubt, ratio, reference_ratio, would_catch = self._judgement(slot, stored)
         if verdict == "regressed" and self._has_taken_over_work(slot, stored):
             return replace(slot, time_verdict="new")
+        if verdict == "regressed" and slot.kind == "wall" and self._may_have_lost_cores(slot):
+            verdict, doubt = "inconclusive", "busy_machine"
         if slot.kind not in DIRECTIONS:
             slot = replace(slot, baseline_count=stored.count)
         is_split = slot.kind == "func" and self._measured.clock == "device"
@@ -117,6 +128,15 @@ class TimeJudge:
         """Format 1 has only the whole call's faults. A slot cannot have gained more than that."""
         gained = max((self._measured.page_faults or 0) - whole_call, 0)
         return changed(before, faults=[max(round(median(now.faults)) - gained, 0)] * len(before))
+
+    def _may_have_lost_cores(self, wall: Slot) -> bool:
+        """Overlap needs a processor for each thread, and the calibration has only one at a time."""
+        measured = self._measured
+        if (measured.other_load or 0) < BUSY_LOAD or not measured.backends:
+            return False
+        parts = (*(measured.slots[index] for index in outermost(measured)), *measured.totals[:-1])
+        in_turn = sum(median(self.stored[s.key].samples_s) for s in parts if s.key in self.stored)
+        return (wall.time_s or 0) <= in_turn * (1 + self._tolerance)
 
     def _has_taken_over_work(self, slot: Slot, stored: StoredTime) -> bool:
         """Whether a func is only called more often, by callers that are no slower for it."""
