@@ -50,7 +50,9 @@ class SlotRounds:
     def floor(self, slot: MeasuredSlot, stored: Rounds) -> float:
         """A slowdown under this could be the jitter of the slot's syncs."""
         if slot.clock == "device":
-            return _DEVICE_FLOOR_S * (slot.count or 1)
+            # A small copy takes twice as long from another core's cache, and has no calibration.
+            is_small_copy = slot.kind in DIRECTIONS and "copy" not in stored.calibration
+            return max(_DEVICE_FLOOR_S * (slot.count or 1), _LEAST_FLOOR_S * is_small_copy)
         syncs = self._syncs[slot.key]
         if not stored.calibration or self._measured.reference is None:
             return _FIXED_FLOOR_S + _FIXED_FLOOR_PER_SYNC_S * syncs

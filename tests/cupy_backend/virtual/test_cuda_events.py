@@ -83,6 +83,26 @@ def test_a_kernel_of_10_us_that_is_a_tenth_slower_is_blamed(project, stage):
     assert "kernel pause_kernel in stage is slower than the baseline: 12.0 us against 11.0" in text
 
 
+@pytest.mark.parametrize(("extra_us", "verdict"), [(10, "unchanged"), (30, "regressed")])
+def test_a_small_copy_has_a_higher_floor(project, stage, extra_us, verdict):
+    source = """
+        import ctypes, cupyx
+        from pytest_halprof.virtual_gpu import runtime
+        def upload(data, pinned):
+            runtime.library().virtual_gpu_take_time(ctypes.c_int64({} * 1000))
+            data.set(pinned)
+        @pytest.mark.halprof(rounds=9)
+        def test_it(halprof):
+            halprof.budget(to_device="pinned", max_time="1s")
+            halprof(upload, cp.empty(1000), cupyx.empty_pinned(1000))
+        """
+    project.write(source.format(0), header=HEADER)
+    passes(project.update())
+    project.write(source.format(extra_us), header=HEADER)
+    (test,) = project.results()["tests"]
+    assert test["slots"][1]["time_verdict"] == verdict
+
+
 def test_slower_host_code_is_blamed_and_its_kernel_is_not(project, stage):
     stage()
     passes(project.update())
