@@ -15,7 +15,8 @@ def test_show_draws_the_same_report_from_the_results_file(scripted, halprof_comm
     status, shown = halprof_command("show", "results.json")
     assert status == 0
     assert "regressed" in shown
-    assert shown in terminal
+    report, _, causes = shown.rpartition("\n\ntest_it.py::test_it\n")
+    assert (report in terminal, causes in terminal) == (True, True)
 
 
 @pytest.mark.parametrize("args", [(), (".halprof",), (".halprof/test_it.py.json",)])
@@ -216,6 +217,7 @@ def test_doctor_names_the_system_package_when_no_device_works(device):
         pytest.skip("only PoCL's devices can be hidden")
     command = [sys.executable, "-m", "pytest_halprof", "doctor"]
     environment = os.environ | {"POCL_DEVICES": "none", "VK_ICD_FILENAMES": "none"}
+    environment["JAX_PLATFORMS"] = "none"
     run = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert run.returncode == 1
     assert "apt-get install pocl-opencl-icd" in run.stdout

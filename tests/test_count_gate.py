@@ -71,10 +71,10 @@ def test_a_rise_fails_its_check_with_both_figures_the_line_and_a_remedy(
 def test_a_count_is_in_every_report_and_in_every_command(gate, scripted, halprof_command):
     files = {kind: scripted.root / f"out.{kind}" for kind in ("json", "markdown", "html", "trace")}
     flags = (f"--halprof-{kind}={file}" for kind, file in files.items())
-    terminal = gate("pass", "queue.finish()", *flags).stdout.str()
+    terminal = gate("pass", "queue.finish()", "-v", *flags).stdout.str()
     texts = {kind: file.read_text().replace("&gt;", ">") for kind, file in files.items()}
     line = scripted.line_of("finish")
-    cause = f"More waits than the baseline: 1, against 0\n  step ({line}): new, 1"
+    cause = f"More waits than the baseline: 1, against 0, in step ({line})\n  step ({line}): new, 1"
     for report in (terminal, texts["markdown"], texts["html"]):
         assert cause in report
         assert "regressed: was 0" in report
@@ -146,9 +146,10 @@ def test_memory_may_rise_by_2_percent_and_small_rises_add_up(gate, scripted):
 
 def test_a_budget_on_a_count_names_its_paths(gate, scripted):
     gate.write("queue.finish()", "halprof.budget(max_waits=0, within='step')")
+    place = f"step ({scripted.line_of('finish')})"
     assert failure(scripted.check(ONLY)).splitlines() == [
-        "budget each call within='step', max_waits 0: exceeded, at 1",
-        f"  step ({scripted.line_of('finish')}): 1",
+        f"budget each call within='step', max_waits 0: exceeded, at 1, in {place}",
+        f"  {place}: 1",
     ]
 
 
@@ -270,7 +271,7 @@ def test_a_move_between_funcs_is_noted(scripted):
 )
 def test_a_move_into_a_region_fails(scripted, parts):
     message = failure(moved(scripted, **parts))
-    assert message.startswith("More waits in decode than the baseline: 4, against 0\n")
+    assert message.startswith("More waits in decode than the baseline: 4, against 0, in ")
     assert scripted.line_of("range(4)") in message
     assert "waits in decode: 0 -> 4" in passes(scripted.update(ONLY))
     passes(scripted.check(ONLY))
@@ -290,7 +291,7 @@ def test_a_region_is_a_func_in_budgets_and_leaves_buffers_with_their_func(script
             halprof(run, halprof, cl_array.zeros(queue, 4, np.float32))
     """)
     passes(scripted.run())
-    assert passes(scripted.update()).count(": met, at") == 4
+    assert passes(scripted.update("-v")).count(": met, at") == 4
     assert scripted.entries()[0]["regions"]["step *"]["waits"] == 3
 
 
@@ -336,7 +337,7 @@ def test_a_pool_that_an_earlier_test_has_grown_is_no_reason_to_fail(scripted):
 
 def test_where_threads_allocate_only_a_leak_fails(gate, scripted):
     step = "import threading; (t := threading.Thread(target=lambda: {})).start(); t.join()"
-    output = passes(gate(step.format("device.buffer(64)"), step.format("device.buffer(128)")))
+    output = passes(gate(step.format("device.buffer(64)"), step.format("device.buffer(128)"), "-v"))
     assert "Other threads allocate device memory" in output
     assert "inconclusive: was 64 B" in output
     gate.write(step.format("KEPT.append(device.buffer(64))"))

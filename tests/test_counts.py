@@ -131,16 +131,16 @@ def test_one_row_and_one_call_make_a_count(project, toy_site, installs, tmp_path
     assert json.loads(project.baseline.read_text()) == stored
 
     files = {kind: project.root / f"out.{kind}" for kind in ("json", "markdown", "html", "trace")}
-    terminal = run(8, "--halprof", *(f"--halprof-{kind}={file}" for kind, file in files.items()))
+    terminal = run(
+        8, "--halprof", "-v", *(f"--halprof-{kind}={file}" for kind, file in files.items())
+    )
     texts = {kind: file.read_text() for kind, file in files.items()}
-    cause = "More flushes than the baseline: 9, against 2\n  pipeline (test_it.py:7)"
+    cause = "More flushes than the baseline: 9, against 2, in decode (test_it.py:4)\n"
     for report in (terminal, texts["markdown"], texts["html"]):
         assert cause in report
         assert "regressed: was 2" in report
-    assert (
-        "within='decode', max_flushes 2: exceeded, at 8\n  pipeline (test_it.py:7) > decode: 8,"
-        in terminal
-    )
+    assert "within='decode', max_flushes 2: exceeded, at 8, in " in terminal
+    assert "\n  pipeline (test_it.py:7) > decode: 8," in terminal
     gated = json.loads(texts["json"])["tests"][1]
     assert (gated["counts"]["flushes"], gated["failures"]) == (9, ["flushes"])
     assert '"ph": "C", "name": "flushes"' in texts["trace"]

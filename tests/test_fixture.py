@@ -69,7 +69,7 @@ def test_a_budget_fails_after_the_body_with_the_cause_and_no_traceback(scripted)
     )
     result = scripted.check("--halprof-fail-on=none")
     assert failure(result).splitlines() == [
-        "budget to_host='*', max_count 1: exceeded, at 2",
+        f"budget to_host='*', max_count 1: exceeded, at 2, in stage ({scripted.line_of('stray')})",
         f"  data to host in stage: 1 copy of 1 KiB, at {scripted.line_of('stray')}",
         f"  data to host in pipeline: 1 copy of 1 KiB, at {scripted.line_of('return data')}",
     ]

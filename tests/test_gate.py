@@ -32,12 +32,11 @@ def test_one_more_copy_fails_on_any_machine_and_the_printed_command_accepts_it(r
     recorded.pipeline(extra="data[:1].get()  # stray")
     *cause, remedy = failure(recorded.check(*machine)).splitlines()
     assert cause == [
-        "More copying to host than the baseline: 2 copies and 1,028 B, against 1 and 1,024 B",
+        "More copying to host than the baseline: 2 copies and 1,028 B, against 1 and 1,024 B, "
+        f"in stage ({recorded.line_of('stray')})",
         f"  data in stage: new, 1 copy of 4 B, at {recorded.line_of('stray')}",
         "  Keep the data on the device, or gather it there and copy once.",
-        "More waits than the baseline: 3, against 2",
-        f"  stage ({recorded.line_of('stray')}) > get: new, 1",
-        "  The device runs dry while the host waits. Wait, or read results back, once at the end.",
+        "More waits than the baseline: 3, against 2, from the same code",
     ]
     assert main(shlex.split(remedy.partition(": halprof ")[2])) == 0
     passes(recorded.check("--halprof-strict", *machine))
@@ -58,9 +57,9 @@ def test_more_copies_fail_even_with_fewer_bytes(recorded):
 
 def test_a_count_that_varies_is_shown_and_gated_on_its_maximum(recorded):
     recorded.pipeline(extra="next(N) % 5 or data.get()", before="global N; N = iter(range(999))")
-    result = recorded.check()
+    result = recorded.check("-v")
     assert "More copying to host" in failure(result)
-    result.stdout.re_match_lines([r"  stage\.data .* 0-1 "])
+    result.stdout.re_match_lines([r"  stage\.data .* 0 to 1 "])
 
 
 @pytest.mark.parametrize(
@@ -273,7 +272,7 @@ def test_copies_that_come_with_a_new_back_end_are_a_regression(scripted):
     scripted.write(ON_CPU)
     scripted.update()
     scripted.pipeline()
-    assert "1 copy and 1 KiB, against 0 and 0 B" in failure(scripted.check())
+    assert "1 copy and 1 KiB, against none" in failure(scripted.check())
 
 
 def test_a_baseline_from_before_the_port_does_not_excuse_a_fall_back(scripted):

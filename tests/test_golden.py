@@ -7,6 +7,7 @@ review the diff.
 import json
 import os
 import platform
+import re
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,7 @@ def run(scripted, toy, monkeypatch):
 
 def assert_golden(name, text):
     text = text.replace(os.getcwd(), "ROOT")
+    text = re.sub(r"<(style|script)>.*?</\1>|sha256-[^']*", "...", text, flags=re.DOTALL)
     if os.environ.get("HALPROF_WRITE_GOLDEN"):
         (GOLDEN / name).write_text(text, "utf-8")
     expected = (GOLDEN / name).read_text("utf-8")

@@ -72,10 +72,10 @@ def test_several_pipelines_with_colours_and_odd_names(name):
 )
 def test_it_reads_the_same_however_it_was_saved(saved, tmp_path, capsys):
     (tmp_path / "log").write_bytes(saved)
-    expected = run(capsys, "show", DATA / "21-program.txt")
-    assert run(capsys, "show", tmp_path / "log") == expected
+    expected = run(capsys, "show", "-v", DATA / "21-program.txt")
+    assert run(capsys, "show", "-v", tmp_path / "log") == expected
     assert expected[0] == 0
-    assert re.search(r"\n +B +~\d", expected[1].partition("copies to host")[2])
+    assert re.search(r"\n +B +about \d", expected[1].partition("copies to host")[2])
 
 
 def test_json_is_per_attributed_run_and_sums_a_funcs_places():
@@ -128,7 +128,7 @@ def test_compare_finds_the_round_trip_and_nothing_in_the_same_report(capsys):
     assert run(capsys, "compare", after, after)[0] == 0
     status, output = run(capsys, "compare", before, after)
     assert status == 1
-    assert "to host than the baseline: going by the number of buffers\n  B in pipeline" in output
+    assert "going by the number of buffers, in pipeline chain\n  B in pipeline" in output
     assert "\n  C in pipeline chain: new\n" in output
     assert run(capsys, "compare", after, before, "--fail-on=copies")[0] == 0
 

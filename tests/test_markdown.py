@@ -59,7 +59,7 @@ def test_regressions_come_first_and_show_draws_the_same(scripted, halprof_comman
     assert page.within("h3", "code") == ["test_it.py::test_it"]
     assert "stray in stage: new, 1 copy of 4 B, at test_it.py:10" in page.within("pre", "code")[1]
     assert page.within("td", "code")[-2:] == ["test_it.py::test_it", "test_fine.py::test_it"]
-    assert "+100% regressed" in page.within("td", "strong")
+    assert "regressed: 2.0x slower" in page.within("td", "strong")
     assert halprof_command("show", "results.json", "--markdown=again.md")[0] == 0
     assert (scripted.root / "again.md").read_text() == text
 
@@ -79,12 +79,27 @@ def test_names_stay_text(scripted, name):
 
 @pytest.mark.parametrize("regressed", [3, 5000])
 def test_a_large_run_fits_a_comment_and_says_what_is_left_out(scripted, regressed):
-    text = render_markdown(many(regressed_run(scripted)[1], 5000, regressed))
+    results = many(regressed_run(scripted)[1], 5000, regressed)
+    tests = (replace(t, errors=(f"Cause of {t.id}",)) if t.failures else t for t in results.tests)
+    text = render_markdown(replace(results, tests=tuple(tests)))
     page = Page(text)
     assert 30_000 < len(text.encode()) < 65_536
     assert page.within("h3", "code")[0] == f"test_it.py::test_it[{5000 - regressed}]"
     assert re.search(r"There is no room for 4,\d+ more", text)
     assert ("no room for the details" in text) == (regressed > 3)
+
+
+def test_it_leads_with_what_changed_and_groups_the_tests_of_one_cause(scripted):
+    results = many(regressed_run(scripted)[1], 40, regressed=30)
+    other = replace(results.tests[0], test_passed=False)
+    text = render_markdown(replace(results, tests=(other, *results.tests[1:])))
+    assert text.split("\n\n")[1].splitlines()[2:] == [
+        "| ` More copying to host than the baseline ` | ` 2 copies and 1,028 B, against 1 and "
+        "1,024 B ` | ` in stage (test_it.py:10) ` | ` test_it.py::test_it[10] ` and 29 more |",
+        "| ` The test itself did not pass. ` |  |  | ` test_it.py::test_it[0] ` |",
+    ]
+    assert Page(text).within("h3", "code") == ["test_it.py::test_it[10]", "test_it.py::test_it[0]"]
+    assert "For the same cause: ` test_it.py::test_it[11] `, " in text
 
 
 @pytest.mark.parametrize(

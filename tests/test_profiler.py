@@ -114,7 +114,7 @@ def test_a_notebook_gets_the_page_in_a_frame_of_its_own(toy):
     with Profiler('"><b>') as profiler:
         toy.launch("blur", 0)
     frame = profiler._repr_html_()
-    assert (frame.count("<"), frame.count('"')) == (2, 4)
+    assert (frame.count("<"), frame.count('"')) == (2, 6)
     assert "kernel blur" in unescape(frame)
     assert "<b>" not in unescape(frame)
 

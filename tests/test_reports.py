@@ -5,41 +5,43 @@ def test_the_terminal_report(scripted):
     scripted.pipeline()
     scripted.update()
     scripted.pipeline(stage_ms=20, extra="data.get()")
-    lines = scripted.check().outlines
+    lines = scripted.check("-v").outlines
     start = lines.index("test_it.py::test_it")
     assert lines[start + 1].endswith(
-        "rounds   wall 30.0 ms (baseline 20.0 ms, +50% regressed)   synced 30.0 ms"
+        "rounds   wall 30.0 ms (baseline 20.0 ms, regressed: 50% slower)   synced 30.0 ms"
         "   first call 30.0 ms"
     )
     assert lines[start + 2 : start + 21] == [
-        "                                     time  share  count  bytes  baseline",
+        "                                                 time  share  count  bytes  baseline",
         "funcs",
-        "  pipeline                        30.0 ms   100%      1          20.0 ms  +50% regressed",
-        "    stage                         20.0 ms    67%      1          10.0 ms  +100% regressed",
-        "      kernel bump                    0 ns     0%      1                -",
+        "  pipeline                                    30.0 ms   100%      1          20.0 ms  "
+        "regressed: 50% slower",
+        "    stage                                     20.0 ms    67%      1          10.0 ms  "
+        "regressed: 2.0x slower",
+        "      kernel bump                                0 ns     0%      1                -",
         "copies to device",
-        "  image            test_it.py:13     0 ns     0%      1  1 KiB         -",
+        "  image                        test_it.py:13     0 ns     0%      1  1 KiB         -",
         "copies to host",
-        "  stage.data       test_it.py:10     0 ns     0%      1  1 KiB         -  new",
-        "  pipeline.data    test_it.py:16     0 ns     0%      1  1 KiB         -",
-        "  total                              0 ns     0%      2  2 KiB         -  "
+        "  stage.data                   test_it.py:10     0 ns     0%      1  1 KiB         -  new",
+        "  pipeline.data                test_it.py:16     0 ns     0%      1  1 KiB         -",
+        "  total                                          0 ns     0%      2  2 KiB         -  "
         "regressed: was 1 copy, 1 KiB",
         "counts",
-        "  waits                                               3                   "
+        "  waits                                                           3                   "
         "regressed: was 2",
-        "  launches                                            1",
-        "  peak_bytes                                             1 KiB",
-        "  kept_bytes                                               0 B",
-        "  allocations                                         1",
-        "  compiles                                            0",
-        "  first_compiles                                      0",
+        "  launches                                                        1",
+        "  peak memory                                                        1 KiB",
+        "  memory kept by each call                                             0 B",
+        "  driver allocations                                              1",
+        "  compiles                                                        0",
+        "  compiles in the first calls                                     0",
     ]
     assert lines[start + 23].startswith("note: opencl cannot see copies made by C libraries")
 
 
 def test_without_a_device_copies_are_not_observed_rather_than_zero(scripted):
     scripted.write("def test_it(halprof):\n    halprof(lambda: spend(1))")
-    assert "copies to host\n  not observed" in passes(scripted.check())
+    assert "copies to host\n  not observed" in passes(scripted.check("-v"))
 
 
 def test_names_stay_text(scripted):
@@ -47,7 +49,7 @@ def test_names_stay_text(scripted):
         extra=r"H.name(data, 'a\x1b[31m\nb')",
         before="global H; H = halprof; halprof.budget(to_host='*', max_count=0)",
     )
-    output = scripted.check().stdout.str()
+    output = scripted.check("-v").stdout.str()
     assert "\x1b" not in output
     assert output.count(r"  a\x1b[31m\nb ") >= 2
 

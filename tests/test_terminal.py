@@ -9,6 +9,7 @@ import subprocess
 import sys
 import termios
 from contextlib import suppress
+from itertools import product
 
 import pyte
 import pytest
@@ -51,7 +52,7 @@ def on_terminal(*args, columns=80, rows=6, **variables):
 
 def test_a_long_measurement_shows_progress_and_leaves_no_trace(project):
     project.write(SLOW, header="")
-    output, lines = on_terminal()
+    output, lines = on_terminal("-v", "-o", "verbosity_test_cases=0")
     assert b"rounds: test_slow" in output
     assert b"\x1b[1mtest_it.py::test_slow" in output
     assert not any("rounds: test_slow" in line for line in lines)
@@ -60,7 +61,7 @@ def test_a_long_measurement_shows_progress_and_leaves_no_trace(project):
 
 def test_no_colour_and_a_narrow_terminal(project):
     project.write(SLOW, header="")
-    output, lines = on_terminal(columns=40, NO_COLOR="1")
+    output, lines = on_terminal("-v", columns=40, NO_COLOR="1")
     assert b"halprof: " in output
     assert not any(f"\x1b[{code}m".encode() in output for code in (0, 1, 31, 32, 33))
     assert re.fullmatch(r"  a_st\w*\.\.\w*_own +[\d.]+ m?s +1", lines[lines.index("funcs") + 1])
@@ -75,22 +76,24 @@ def test_no_progress_where_it_would_garble_the_output(project, args, variables):
 @pytest.mark.parametrize("width", [45, 60, 80])
 def test_a_narrow_table_keeps_every_time_and_verdict(scripted, width):
     lines = [line.text for line in render(regressed_run(scripted)[1], width)]
-    table = lines[2 : next(i for i, line in enumerate(lines) if line.startswith("would catch"))]
+    table = lines[2 : lines.index("")]
     assert max(map(len, table)) <= width
     row = next(index for index, line in enumerate(table) if line.startswith("    stage"))
     assert "20.0 ms" in table[row]
-    assert table[row + 1].strip() == "^ +100% regressed"
+    assert table[row + 1].strip() == "^ regressed: 2.0x slower"
 
 
 def test_500_tests_lead_with_the_regressions(scripted):
     results = many(regressed_run(scripted)[1], 500, regressed=2)
     lines = as_text(render(results)).split("\n")
-    assert lines[0] == "2 of 500 failed or regressed:"
-    assert lines[1].startswith("  test_it.py::test_it[498]: More copying to host")
-    assert lines[1].endswith("stray in stage: new, 1 copy of 4 B, at test_it.py:10")
-    assert "Add -v for 498 more tables." in lines
+    listed = [line.split() for line in lines if re.match("(regressed|unchanged) ", line)]
+    assert [(words[0], words[-1]) for words in listed[:3]] == [
+        ("regressed", "test_it.py::test_it[498]"),
+        ("regressed", "test_it.py::test_it[499]"),
+        ("unchanged", "test_it.py::test_it[0]"),
+    ]
+    assert (len(listed), "Add -v for 300 more tests." in lines) == (200, True)
     assert sum(line == "copies to host" for line in lines) == 2
-    assert len(lines) < 50 + 2 * 8  # Each table has 8 rows of counts.
     assert as_text(render(results, in_full=True)).count("copies to host\n") == 500
 
 
@@ -121,6 +124,78 @@ def test_a_long_table_keeps_what_is_large_or_has_changed(scripted):
     scripted.write(source.format(3, 1))
     output = scripted.check().stdout.str()
     names = re.search(r"^funcs\n(.*)^copies to device", output, re.DOTALL | re.MULTILINE)[1]
-    assert [line.split()[0] for line in names.splitlines()] == ["pipeline", "caller", "changed"]
-    assert "Add -v for 70 more rows" in output
+    assert [line.split()[0] for line in names.splitlines()] == [
+        "pipeline",
+        "caller",
+        "changed",
+        "small_*",
+    ]
+    assert re.search(r"small_\* x70 +70.0 ms", names)
     assert "small_69" in scripted.check("-v").stdout.str()
+
+
+def test_small_rows_are_summed(scripted):
+    names = ["".join(letters) for letters in product("abcdefgh", repeat=2)]
+    source = "".join(f"def f_{name}(): spend(1)\n" for name in names)
+    source += f"def pipeline(): spend({{}}); {'; '.join(f'f_{name}()' for name in names)}\n"
+    source += "def test_it(halprof): halprof(pipeline)"
+    scripted.write(source.format(100))
+    scripted.update()
+    scripted.write(source.format(500))
+    assert re.search(r"\n    53 more +53.0 ms", scripted.check().stdout.str())
+
+
+def test_a_passing_suite_takes_a_line_for_each_test(scripted):
+    results = many(regressed_run(scripted)[1], 30, regressed=0)
+    header, *lines = as_text(render(results)).split("\n")
+    assert (header.split()[0], header.split()[-1]) == ("result", "test")
+    assert [line.split()[-1] for line in lines[:30]] == [test.id for test in results.tests]
+    assert len(lines) == 32
+
+
+def own_lines(result):
+    """All that is printed of a failure, from its heading to the end of our report."""
+    lines = result.outlines
+    start, end = (
+        next(i for i, line in enumerate(lines) if heading in line)
+        for heading in ("= FAILURES =", "= short test summary")
+    )
+    return lines[start + 2 : end]
+
+
+LAYERS = """
+def attention(data): device.fast(); spend(1); {}
+def mlp(data): device.fast(); spend(1)
+def model(halprof, data):
+    for number in range(24):
+        with halprof.region(f"layers.{{number}}"):
+            attention(data); mlp(data)
+def test_it(halprof):
+    halprof(model, halprof, cl_array.zeros(queue, 4, np.float32))
+"""
+
+
+def test_one_new_wait_in_24_layers_takes_at_most_25_lines_and_the_first_names_it(scripted):
+    scripted.write(LAYERS.format(""))
+    scripted.update()
+    scripted.write(LAYERS.format("queue.finish()"))
+    lines = own_lines(scripted.check("--disable-warnings"))
+    place = f"attention ({scripted.line_of('finish')})"
+    assert lines[0] == f"More waits than the baseline: 24, against 0, in {place}"
+    assert len(lines) <= 25
+
+
+def test_a_failure_deep_in_hundreds_of_kernels_takes_at_most_60_lines(scripted):
+    """Every stage has become slower, and has a new round trip."""
+    names = ["".join(letters) for letters in product("abcdefg", repeat=3)]
+    source = "".join(f"def {name}_(d): device.fast(); spend({{0}}); {{1}}\n" for name in names)
+    source += f"def level_0(d): {'; '.join(f'{name}_(d)' for name in names)}\n"
+    source += "".join(f"def level_{n + 1}(d): level_{n}(d)\n" for n in range(8))
+    source += "def test_it(halprof): halprof.pedantic(level_8, args=(DATA,), rounds=6)\n"
+    source += "DATA = cl_array.zeros(queue, 4, np.float32)"
+    scripted.write(source.format(10, ""))
+    scripted.update()
+    scripted.write(source.format(30, "d.set(d.get())"))
+    lines = own_lines(scripted.check("--disable-warnings"))
+    assert lines[0].startswith("More copying to device than the baseline: 343 copies")
+    assert len(lines) <= 60, "\n".join(lines)

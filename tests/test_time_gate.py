@@ -121,13 +121,13 @@ def test_a_short_call_outwaits_a_burst_that_the_calibration_does_not_feel(script
     assert "func stage is slower" in failure(scripted.check())
 
 
-def test_a_change_that_the_medians_do_not_show_is_said_to_be_like_for_like(scripted, stages):
+def test_a_change_that_the_medians_do_not_show_is_said_to_be_at_equal_speed(scripted, stages):
     scripted.baseline.unlink()
     stages(rest="setattr(MACHINE, 'slowness', 1 if next(N) < 50 else 2); work(2)", marker=LONGER)
     scripted.update()
     MACHINE.slowness = 1
     stages(inner="work(6)")
-    assert "6.00 ms against 8.00 ms (+50% like for like)" in failure(scripted.check())
+    assert "6.00 ms against 8.00 ms (+50% at equal machine speed)" in failure(scripted.check())
 
 
 def test_a_baseline_keeps_more_rounds_of_host_code_only_from_a_changing_machine(scripted, stages):
@@ -295,7 +295,7 @@ def test_what_a_report_would_catch_is_where_it_begins_to_fail(scripted, stages, 
     scripted.baseline.unlink()
     stages(inner=f"work({inner_ms})")
     passes(scripted.update())
-    assert "would catch +20% in pipeline, outer" in passes(scripted.check())
+    assert "would catch +20% in pipeline, outer" in passes(scripted.check("-v"))
     (least,) = (s["would_catch"] for s in profile(scripted)["slots"] if s["name"] == "inner")
     for part, names in ((0.95, []), (1.05, ["inner"])):
         stages(inner=f"work({inner_ms * (1 + part * least)})")

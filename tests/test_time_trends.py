@@ -31,9 +31,9 @@ def compiling(milliseconds):
 
 def test_a_slower_first_call_is_shown_and_fails_only_its_own_check(scripted, write):
     write(compiling(95))
-    assert "first call 100 ms" in passes(scripted.update())
+    assert "first call 100 ms" in passes(scripted.update("-v"))
     write(compiling(2995))
-    assert "first call 3.00 s" in passes(scripted.check())
+    assert "first call 3.00 s" in passes(scripted.check("-v"))
     text = failure(scripted.check("--halprof-fail-on=+first-call"))
     assert text.startswith("The first call is slower than the baseline: 3.00 s against 100 ms")
 

@@ -78,6 +78,38 @@ def test_a_long_round_is_cut_and_says_so(device):
     assert "(cut short)" in render_trace(Results(1, (profile,)))
 
 
+def test_the_trace_keeps_every_kernel_of_a_long_round(scripted):
+    scripted.write("""
+        def test_it(halprof):
+            halprof.pedantic(lambda: [device.fast() for _ in range(3000)], rounds=1)
+    """)
+    scripted.check("--halprof-trace=trace.json")
+    text = (scripted.root / "trace.json").read_text()
+    assert (len(tracks(text)["kernels"]), "cut short" in text) == (3000, False)
+
+
+@pytest.mark.parametrize("flags", [(), ("--halprof-counts-only",)])
+def test_the_trace_has_the_waits_and_the_memory_over_the_call(scripted, flags):
+    scripted.write("""
+        def pipeline():
+            first = device.buffer(1000)
+            device.fast(); spend(1)
+            second = device.buffer(200)
+            device.fast(); spend(1)
+            del first
+            queue.finish()
+            device.fast(); spend(1)
+        def test_it(halprof): halprof(pipeline)
+    """)
+    scripted.check("--halprof-trace=trace.json", *flags)
+    events = json.loads((scripted.root / "trace.json").read_text())["traceEvents"]
+    levels = [event["args"]["bytes"] for event in events if event["name"] == "device memory"]
+    assert levels == [0, 1000, 1200, 200, 0]
+    (wait,) = (event["ts"] for event in events if event["name"] == "wait")
+    launches = [event["ts"] for event in events if event.get("cat") == "kernel"]
+    assert launches[1] < wait <= launches[2]
+
+
 def said(function):
     return list(advice(measure(function, scripted=True, rounds=1)))
 

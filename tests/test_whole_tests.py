@@ -51,7 +51,7 @@ def test_tests_that_use_a_device_are_gated_in_their_one_run(project, suite):
     suite(b="queue.finish()")
     message = failure(project.run(ALL))
     line = project.line_of("queue.finish()")
-    assert f"More waits than the baseline: 2, against 1\n  test_b ({line}): new, 1" in message
+    assert f"More waits than the baseline: 2, against 1, in test_b ({line})\n" in message
     assert "halprof update --halprof-all test_it.py::test_b" in message
 
 

@@ -76,6 +76,7 @@ def compare(
         "baseline_counts": counts.baseline,
         "count_verdicts": counts.verdicts,
         "count_changes": counts.changes,
+        "baseline_paths": counts.baseline_paths(),
         "moves": tuple(counts.moves()),
         "counted_with": stored_versions(entry, measured.device_kind),
         "slots": with_blame(slots, measured.tree, tolerance),

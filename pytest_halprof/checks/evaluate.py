@@ -16,6 +16,7 @@ from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.checks import DEFAULT_TOLERANCE, OWN
 from pytest_halprof.model.measured import Measured, MeasuredSlot, warning_fields, warnings_of
 from pytest_halprof.model.results import BudgetResult, Profile, is_gone
+from pytest_halprof.model.timeline import in_order_only
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def evaluate(
     fields = asdict(measured) | compared
     fields["errors"] += subject.errors
     if policy.untimed:  # An event's place is a time too.
-        fields |= {"timeline": (), "timeline_is_cut": False, "first_call_s": None}
+        fields |= in_order_only(measured) | {"first_call_s": None}
     profile = Profile(
         **fields,
         id=subject.id,

@@ -14,14 +14,14 @@ from pytest_halprof.storage.store import DEFAULT_FOLDER, Store
 
 
 def show(path: Path | None, view: View) -> str:
-    path = path or _nearest_folder()
+    path = path or nearest_folder("Name a results file or a folder of baselines")
     view.files.check(path)
     if path.parent.suffix == TIMES_SUFFIX:  # Times are shown with their counts.
         path = path.parent.with_suffix(".json")
     # By its name first, so that a damaged baseline gets a baseline's remedy.
     if not path.is_dir() and not path.name.endswith(".py.json"):
         with suppress(IsABaseline):
-            return view.present(read_run(path))
+            return view.show(read_run(path))
     if view.files.paths or view.github_root:
         raise UsageError(
             f"{path} holds baselines, and a report is of a run. Name a results file, from "
@@ -35,11 +35,11 @@ def show(path: Path | None, view: View) -> str:
     return as_text(render_entries(path.stem, read_baseline(path).baselines))
 
 
-def _nearest_folder() -> Path:
+def nearest_folder(remedy: str) -> Path:
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (folder / DEFAULT_FOLDER).is_dir():
             return folder / DEFAULT_FOLDER
     raise UsageError(
-        f"There is no {DEFAULT_FOLDER} folder here or above. Name a results file or a folder of "
-        "baselines, or record some with `halprof update`."
+        f"There is no {DEFAULT_FOLDER} folder here or above. {remedy}, "
+        "or record some with `halprof update`."
     )

@@ -92,16 +92,26 @@ class Tally(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One call, launch or copy in the first synced round."""
+    """One call, launch or copy on the timeline."""
 
     slot: Natural
     track: Track
-    start_s: Seconds
+    start_s: Seconds | None
     time_s: Seconds | None
+    order: tuple[Natural, Natural] | None = None
+    """Where there are no times: how many launches and copies came before its start and its end."""
     thread: Natural = 0
     bytes: Natural | None = None
     returns: bool = False
     """An upload that directly follows a download, and whose data is no older than that."""
+
+
+class Reading(Struct, frozen=True, omit_defaults=True):
+    """A number of waits, or the bytes of memory in use, at one point of the timeline."""
+
+    at_s: Seconds | None
+    amount: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+    order: Natural | None = None
 
 
 class Calibration(Struct, frozen=True):
@@ -167,6 +177,8 @@ class Measured(Struct, frozen=True, kw_only=True):
     tallies: tuple[Tally, ...] = ()
     timeline: tuple[Event, ...] = ()
     timeline_is_cut: bool = False
+    timeline_waits: tuple[Reading, ...] | None = None
+    timeline_memory: tuple[Reading, ...] | None = None
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     warning_codes: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from pytest_halprof.model.counts import COUNTS
-from pytest_halprof.model.figures import Figure, Natural
+from pytest_halprof.model.figures import ByCount, Figure, Natural
 from pytest_halprof.model.measured import Measured, MeasuredSlot, Seconds, Site
 
 RESULTS_FORMAT = 1
@@ -115,6 +115,8 @@ class Profile(Measured, frozen=True, kw_only=True):
     baseline_counts: dict[str, Natural] = field(default_factory=dict)
     count_verdicts: dict[str, Verdict] = field(default_factory=dict)
     count_changes: tuple[CountChange, ...] = ()
+    baseline_paths: dict[str, ByCount] = field(default_factory=dict)
+    """Of the counts that have changed."""
     moves: tuple[Move, ...] = ()
     counted_with: tuple[str, ...] = ()
     tolerance: Ratio | None = None

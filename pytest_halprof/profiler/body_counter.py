@@ -15,8 +15,11 @@ __tracebackhide__ = True
 class BodyCounter:
     """Most blocks use no device and must cost next to nothing, so they share one idle core."""
 
-    def __init__(self, root: Path, packages: Iterable[str], machine: str | None) -> None:
+    def __init__(
+        self, root: Path, packages: Iterable[str], machine: str | None, most_events: int
+    ) -> None:
         self._root, self._packages, self._machine = root, packages, machine
+        self._most_events = most_events
         self._core: ProfilerCore | None = None
 
     def start(self, base: FrameType | None, needs_funcs: bool) -> None:
@@ -27,6 +30,7 @@ class BodyCounter:
                 target=self,
                 packages=self._packages,
                 needs_times=False,
+                most_events=self._most_events,
                 machine=self._machine,
                 gives_way=True,
             )

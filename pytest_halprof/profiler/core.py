@@ -24,6 +24,7 @@ from pytest_halprof.model.measured import (
     warning_fields,
 )
 from pytest_halprof.model.names import DIRECTIONS, Kind, func_spellings
+from pytest_halprof.model.timeline import EVENTS_FOR_ADVICE
 from pytest_halprof.profiler.active_backends import ActiveBackends
 from pytest_halprof.profiler.counting.paths import Paths
 from pytest_halprof.profiler.counting.regions import region_series
@@ -33,7 +34,6 @@ from pytest_halprof.profiler.naming.buffers import ExplicitNames, all_finders
 from pytest_halprof.profiler.recorder import Recorder
 from pytest_halprof.profiler.round_recorder import Round
 from pytest_halprof.profiler.summary import Extent, summarize
-from pytest_halprof.profiler.timeline import MOST_EVENTS
 from pytest_halprof.profiler.tracing.funcs import Funcs
 from pytest_halprof.profiler.tracing.library_use import has_unwatched_library
 from pytest_halprof.profiler.tracing.nvtx_ranges import MODULE as NVTX
@@ -66,7 +66,7 @@ class ProfilerCore:
         keeps_slot: Callable[[str], bool] = lambda func_id: False,
         clock: Clock = perf_counter_ns,
         needs_times: bool = True,
-        most_events: int = MOST_EVENTS,
+        most_events: int = EVENTS_FOR_ADVICE,
         machine: str | None = None,
         regions: Collection[str] = (),
         gives_way: bool = False,
@@ -211,8 +211,7 @@ class ProfilerCore:
             clock="device" if recorder.has_device_times else "host",
             synced_s=median(recorder.synced_ns[i] for i in kept) / 1e9 if kept else None,
             page_faults=median_low(self._page_faults[i] for i in kept) if kept else None,
-            timeline=tuple(recorder.timeline.events(slots)),
-            timeline_is_cut=recorder.timeline.is_cut,
+            **recorder.timeline.fields(slots, observed),
             errors=errors,
             blind_spots=(
                 *(f"{s.name} cannot see {s.blind_spots}" for s in used),

@@ -13,6 +13,7 @@ from pytest_halprof.checks.evaluate import Subject, evaluate
 from pytest_halprof.checks.policy import Policy
 from pytest_halprof.errors import UsageError
 from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
+from pytest_halprof.model.timeline import MOST_EVENTS
 from pytest_halprof.profiler.core import ProfilerCore
 from pytest_halprof.profiler.discovery import watch_for_libraries
 from pytest_halprof.profiler.naming.buffers import ExplicitNames
@@ -27,7 +28,6 @@ from pytest_halprof.virtual_gpu.start import has_no_times
 __tracebackhide__ = True
 
 _T = TypeVar("_T")
-_MOST_EVENTS = 100_000
 _SINGLE_RUN = "This is a single run, so its times include any imports and compilation in it."
 
 watch_for_libraries()  # CuPy can be hooked only while it is being imported.
@@ -59,7 +59,7 @@ class Profiler:
             packages=self._modules,
             names=self._names,
             needs_times=False,
-            most_events=_MOST_EVENTS,
+            most_events=MOST_EVENTS,
         )
         core.attach()
         self._running[get_ident()], self._profile = core, None
@@ -122,9 +122,10 @@ class Profiler:
 
     def _repr_html_(self) -> str | None:
         """In a frame, so that the page's style stays out of the notebook."""
-        from pytest_halprof.reports.html import render_html
+        from pytest_halprof.reports.html.report_page import render_html
 
         if self._profile is None:
             return None
         page = escape(render_html(Results(RESULTS_FORMAT, (self._profile,))))
-        return f'<iframe sandbox style="width:100%;height:36rem;border:0" srcdoc="{page}"></iframe>'
+        style = "width:100%;height:44rem;border:0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'

@@ -178,9 +178,11 @@ class Recorder(RoundRecorder):
     def count(self, name: str, amount: int = 1, func_id: str | None = None) -> None:
         if name not in OTHER_COUNTS:
             self.fail(f"A back end reports the count {name!r}, {_UNKNOWN_COUNT}")
-        elif (
-            self.ledger.is_open and amount and (name == "compiles" or not self.ledger.is_first_call)
-        ):
+            return
+        if name == "waits" and amount and self.timeline.is_on:
+            with self.lock:
+                self.timeline.wait(self._states[get_ident()], amount)
+        if self.ledger.is_open and amount and (name == "compiles" or not self.ledger.is_first_call):
             with self.lock:
                 self.ledger.add(name, self._path(self._states[get_ident()], func_id), amount)
 

@@ -86,7 +86,7 @@ class RoundRecorder:
         self.lock = ProfilerLock(self._states, self._faults, clock)
         self._watching = Watching(funcs, self.lock)
         self._main = self._states[get_ident()]
-        self.timeline = Timeline(self._main, most_events)
+        self.timeline = Timeline(self._main, self.ledger.memory, most_events)
         self._stacks = FuncStacks(self.root, self._main, self._faults, self.timeline)
         self.ledger.memory.on_batch = self._note_memory
         self.is_tracking = self.is_keeping = False
@@ -140,7 +140,7 @@ class RoundRecorder:
                 while state.stack:
                     self._stacks.close(state, now)
             self._stacks.context[1] = None
-            self.timeline.end()
+            self.timeline.end(now)
             while self._launches:
                 slot, (path, reported) = self._launches.popitem()
                 self.ledger.add("launches", path, slot.count - reported)

@@ -1,16 +1,16 @@
 """Keeps the order of events in one synced round, on a clock without our bookkeeping."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pytest_halprof.backend_api import Copy, MemoryRange
 from pytest_halprof.backend_api.extended import Part, Span
-from pytest_halprof.model.measured import Event, MeasuredSlot, Track
+from pytest_halprof.model.measured import Event, MeasuredSlot, Reading, Track
 from pytest_halprof.profiler.call_tree import Branch, BranchKey
+from pytest_halprof.profiler.counting.memory import DeviceMemory
 from pytest_halprof.profiler.thread_state import ThreadState
 
-MOST_EVENTS = 1000
 # A helper's many short calls must leave room for the device's events.
 _MOST_SHORT_CALLS, _SHORT_NS = 50, 50_000
 
@@ -37,10 +37,12 @@ class _Download(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, main: ThreadState, most_events: int) -> None:
-        self.is_on = self.is_cut = False
-        self._main, self._most_events = main, most_events
+    def __init__(self, main: ThreadState, memory: DeviceMemory, most_events: int) -> None:
+        self.is_on = self._is_cut = False
+        self._main, self._memory, self._most_events = main, memory, most_events
         self._marks: list[_Mark] = []
+        self._waits: list[Reading] = []
+        self._levels = [Reading(0, 0)]
         self._origins: dict[ThreadState, tuple[int, int]] = {}
         self._short_calls: Counter[Branch] = Counter()
         self._downloads: dict[ThreadState, _Download] = {}
@@ -49,7 +51,12 @@ class Timeline:
         self.is_on = True
         self._origins[self._main] = 0, now
 
-    def end(self) -> None:
+    def end(self, now: int) -> None:
+        if self.is_on:
+            self._read_memory(self._main.position(now) - self._origins[self._main][1])
+        self._stop()
+
+    def _stop(self) -> None:
         self.is_on = False
         self._downloads.clear()
 
@@ -60,6 +67,13 @@ class Timeline:
         self._short_calls[branch] += took < _SHORT_NS
         if took >= _SHORT_NS or self._short_calls[branch] <= _MOST_SHORT_CALLS:
             self._add(_Mark(branch, "host", start - origin, took, thread))
+
+    def wait(self, state: ThreadState, number: int) -> None:
+        """Call this under the lock."""
+        if len(self._waits) < self._most_events:
+            position = max(self._now(state)[1], 0)
+            self._waits.append(Reading(position / 1e9, int(number)))
+            self._read_memory(position)
 
     def work(self, state: ThreadState, branch: Branch, took: int | None) -> None:
         """Call this, `span` and `copy` under the lock, before the time is attributed."""
@@ -96,8 +110,23 @@ class Timeline:
         returns = download is not None and download.may_have_led_to(copy.source)
         thread, start = self._now(state)
         self._add(_Mark(branch, "copy", start, took, thread, copy.size, returns))
+        if copy.blocks:
+            self.wait(state, 1)
 
-    def events(self, slots: Sequence[MeasuredSlot]) -> Iterator[Event]:
+    def fields(self, slots: Sequence[MeasuredSlot], observed: Collection[str]) -> dict[str, Any]:
+        """Those of a `Measured`. `observed` are names of counts."""
+        waits = sorted(self._waits, key=lambda wait: wait.at_s or 0)
+        has_run = bool(self._origins)
+        return {
+            "timeline": tuple(self._events(slots)),
+            "timeline_is_cut": self._is_cut,
+            "timeline_waits": tuple(waits) if has_run and "waits" in observed else None,
+            "timeline_memory": (
+                tuple(self._levels) if has_run and "peak_bytes" in observed else None
+            ),
+        }
+
+    def _events(self, slots: Sequence[MeasuredSlot]) -> Iterator[Event]:
         indices: dict[BranchKey, int] = {slot.key: index for index, slot in enumerate(slots)}
         for mark in sorted(self._marks, key=lambda mark: mark.start):
             if (index := indices.get(mark.branch.key)) is not None:
@@ -113,9 +142,19 @@ class Timeline:
 
     def _add(self, mark: _Mark) -> None:
         self._marks.append(mark)
+        if not self.is_on:
+            return
+        self._read_memory(mark.start + (mark.nanoseconds or 0) * (mark.track == "host"))
         if len(self._marks) >= self._most_events:
-            self.is_cut = True
-            self.end()
+            self._is_cut = True
+            self._stop()
+
+    def _read_memory(self, position: int) -> None:
+        # The threads' clocks differ, and the levels must stay in their order.
+        at_s = max(position / 1e9, self._levels[-1].at_s or 0)
+        for level in self._memory.take_levels():
+            if level != self._levels[-1].amount:
+                self._levels.append(Reading(at_s, level))
 
     def _now(self, state: ThreadState) -> tuple[int, int]:
         thread, origin = self._origin(state, state.stopped_at)

@@ -38,7 +38,7 @@ class BenchmarkRows:
 
 def _rows(profile: Profile, outcome: Outcome) -> Iterator[Any]:
     test = printable(title(profile.id, profile.label))
-    short, buffers = split_test_id(test)[1], buffer_names(profile)
+    short, buffers = split_test_id(test)[1], buffer_names(profile.slots)
     for slot in (*reversed(profile.totals), *profile.slots):
         if slot.samples_s:
             name = printable(_name(slot, buffers))

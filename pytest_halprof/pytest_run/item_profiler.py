@@ -167,4 +167,5 @@ class ItemProfiler:
             needs_times=not settings.policy.counts_only,
             machine=settings.machine,
             regions=self.regions,
+            most_events=settings.most_events,
         )

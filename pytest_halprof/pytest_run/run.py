@@ -9,6 +9,7 @@ from pytest_halprof.checks.accept import accept_all
 from pytest_halprof.checks.evaluate import with_failed_test
 from pytest_halprof.errors import FileError
 from pytest_halprof.model.results import RESULTS_FORMAT, Profile, Results
+from pytest_halprof.model.timeline import MOST_EVENTS_OF_A_RUN, cut_short
 from pytest_halprof.pytest_run.ranks import Ranks
 from pytest_halprof.pytest_run.settings import Settings
 from pytest_halprof.pytest_run.verdicts import EXPECTS_ANY_FAILURE, ONLY_BASELINE, OUTCOME, Outcome
@@ -37,7 +38,7 @@ class Run:
         self._skipped: set[str] = set()
         self._skipped_ids: dict[str, bool] = {}
         self._ended: set[str] = set()
-        self._has_exited = False
+        self._has_exited, self._events = False, 0
         self._failed_unmeasured: dict[str, bool] = {}
         self._outcomes: dict[tuple[str, object], Outcome] = {}
         self._crashed: dict[str, None] = {}
@@ -75,6 +76,9 @@ class Run:
             outcome = msgspec.json.decode(encoded, type=Outcome)
             if attempt in self._spoiled or not all(p.test_passed for p in outcome.profiles):
                 outcome.profiles = list(map(with_failed_test, outcome.profiles))
+            self._events += sum(len(profile.timeline) for profile in outcome.profiles)
+            if self._events > MOST_EVENTS_OF_A_RUN:
+                outcome.profiles = [p if p.failures else cut_short(p) for p in outcome.profiles]
             self._outcomes[outcome.test_id, worker] = outcome
             has_failed = report.nodeid in self._failed
             self._failed_unmeasured[outcome.test_id] = has_failed and not outcome.profiles

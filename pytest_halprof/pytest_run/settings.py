@@ -12,6 +12,7 @@ import pytest
 
 from pytest_halprof.checks.policy import Policy, parse_fail_on
 from pytest_halprof.errors import UsageError
+from pytest_halprof.model.timeline import EVENTS_FOR_ADVICE, MOST_EVENTS
 from pytest_halprof.pytest_run.project import project_root, relative
 from pytest_halprof.pytest_run.ranks import own_rank
 from pytest_halprof.reports.files import FORMATS, ReportFiles
@@ -34,6 +35,7 @@ class Settings:
     machine: str | None
     policy: Policy
     reports: ReportFiles
+    most_events: int
     github: bool
     gates_benchmarks: bool
     gates_all: bool
@@ -97,6 +99,7 @@ def read_settings(config: pytest.Config) -> Settings:
             keeps_results=reports.json is not None,
         ),
         reports=reports,
+        most_events=MOST_EVENTS if reports.has_timelines else EVENTS_FOR_ADVICE,
         github=bool(setting("github")[0]) and is_on_github(),
         gates_benchmarks=bool(setting("benchmark")[0]),
         gates_all=bool(setting("all")[0]),

@@ -80,7 +80,8 @@ class Verdicts:
             is_due = self._ranks.agree_to_rerun(item, is_due)
         error = self._rerun(item, profiler) if is_due else None
         mistakes = list(self._mistakes(item, profiler))
-        causes = [explain(profile) for profile in profiler.profiles if profile.failures]
+        in_full = item.config.get_verbosity() > 0
+        causes = [explain(profile, in_full) for profile in profiler.profiles if profile.failures]
         if causes and error is not None:
             causes.append(printable(_RERUN_FAILED.format(storable(repr(error)))))
         if causes or mistakes:

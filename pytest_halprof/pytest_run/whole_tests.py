@@ -24,7 +24,9 @@ _PATCHERS = {"monkeypatch", "mocker"}
 class WholeTests:
     def __init__(self, context: RunContext) -> None:
         settings, self._store = context.settings, context.store
-        self._counter = BodyCounter(settings.root, settings.packages, settings.machine)
+        self._counter = BodyCounter(
+            settings.root, settings.packages, settings.machine, settings.most_events
+        )
         self._unexpected: set[str] = set()
         """The paths that tests had beyond their baselines, less each test's own name."""
 

@@ -1,21 +1,24 @@
 """What the copies' pattern suggests, whatever the baseline says."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from pytest_halprof.model.measured import Event
 from pytest_halprof.model.names import DIRECTIONS, UNNAMED
 from pytest_halprof.model.results import Profile, Slot
+from pytest_halprof.model.timeline import extent
 from pytest_halprof.reports.lines import direction_words
 from pytest_halprof.units import format_size, format_time
 
+_MOST_OF_A_KIND = 2
 _MANY, _TINY_BYTES = 10, 1024
 # A stage may pad its data or change its type.
 _MOST_GROWTH = 4
 
 
 def advice(profile: Profile) -> Iterator[str]:
-    yield from _round_trips(profile)
-    yield from _tiny_copies(profile)
+    yield from islice(_round_trips(profile), _MOST_OF_A_KIND)
+    yield from islice(_tiny_copies(profile), _MOST_OF_A_KIND)
 
 
 def _round_trips(profile: Profile) -> Iterator[str]:
@@ -56,14 +59,15 @@ def _round_trip_words(profile: Profile, download: Event, upload: Event) -> str:
 
 
 def _stage_between(profile: Profile, download: Event, upload: Event) -> str:
+    start, end = extent(download)[1], extent(upload)[0]
     between = [
         event
         for event in profile.timeline
         if (event.track, event.thread) == ("host", upload.thread)
-        and download.start_s + (download.time_s or 0) - 1e-9 <= event.start_s
-        and event.start_s + (event.time_s or 0) <= upload.start_s + 1e-9
+        and start - 1e-9 <= extent(event)[0]
+        and extent(event)[1] <= end + 1e-9
     ]
-    gap = upload.start_s - download.start_s - (download.time_s or 0)
+    gap = end - start
     longest = max(between, key=lambda event: event.time_s or 0, default=None)
     buffer = profile.slots[upload.slot]
     # A Halide buffer is named after the Func that computes it, which may be too quick to sample.

@@ -69,7 +69,7 @@ def render_doubts(profile: Profile) -> Iterator[Line]:
     ratio = profile.machine_ratio
     if ratio and max(ratio, 1 / ratio) > 1 + max(profile.tolerance or 0, 0.1):
         change = f"{ratio:.1f}x slower" if ratio > 1 else f"{1 / ratio:.1f}x faster"
-        yield Line(f"note: This machine is {change} than it was for the baseline.")
+        yield Line(f"note: This machine is {change} than it was for the baseline.", "doubtful")
     names: dict[str, list[str]] = {}
     for slot in (*profile.slots, *profile.totals):
         if slot.time_verdict == "inconclusive":

@@ -19,7 +19,7 @@ from pytest_halprof.storage.store import BASELINE_FILES
 _STARTS = {
     "json": r'\{\s*"format":\s*\d+,\s*"tests":\s*\[|\{\s*"crashed":.*"format":\s*\d+,',
     "markdown": r"## halprof: ",
-    "html": r"<!doctype html>.*<title>halprof report</title>",
+    "html": r"<!doctype html>.*<title>halprof (report|history)</title>",
     "trace": r'\{"displayTimeUnit": "ms", "traceEvents": \[\s*(\{"ph": "M", "name": "process_|\])',
 }
 """How each kind of report begins, in every release. Results may have had their keys sorted."""
@@ -36,6 +36,10 @@ class ReportFiles:
     @property
     def paths(self) -> dict[str, Path]:
         return {name: Path(path) for name, path in asdict(self).items() if path is not None}
+
+    @property
+    def has_timelines(self) -> bool:
+        return bool(self.paths.keys() - {"markdown"})
 
     def check(self, *inputs: Path) -> None:
         """Before the work is done. `inputs` are files, or folders of baselines, to be kept."""
@@ -66,7 +70,7 @@ def _render(name: str, results: Results) -> bytes:
     if name == "json":
         return to_json(results)
     if name == "html":
-        from pytest_halprof.reports.html import render_html
+        from pytest_halprof.reports.html.report_page import render_html
 
         return render_html(results).encode()
     return (render_markdown if name == "markdown" else render_trace)(results).encode()

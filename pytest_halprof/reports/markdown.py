@@ -5,41 +5,59 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from pytest_halprof.model.results import Profile, Results
+from pytest_halprof.reports import suite
 from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.prose import blind_spots, notable_remarks, overview, summary
 from pytest_halprof.reports.standing import causes, is_alarming, ranked, standing
 from pytest_halprof.reports.table import Row, table_rows, wall_row
 from pytest_halprof.text import counted, printable
-from pytest_halprof.units import format_size
 
 MOST_BYTES = 65_000
 """GitHub refuses a comment of over 65,536 characters."""
 _ROOM_FOR_THE_END = 1000
-_MOST_ROWS, _MOST_LINES, _MOST_CHARACTERS, _LINE_WIDTH = 60, 24, 500, 110
+_MOST_FUNCS, _MOST_LINES, _MOST_CHARACTERS, _LINE_WIDTH = 20, 40, 500, 110
+_MOST_CHANGES, _MOST_NAMED = 20, 10
 _SLOT_COLUMNS = "| | Time | Baseline | Count | Bytes | |\n|:--|--:|--:|--:|--:|:--|"
-_TEST_COLUMNS = "| Test | | Wall | Baseline | To device | To host |\n|:--|:--|--:|--:|--:|--:|"
+_CHANGE_COLUMNS = "| What changed | By how much | Where | Test |\n|:--|:--|:--|:--|"
 
 
 def render_markdown(results: Results) -> str:
     """Where all cannot fit, the list of tests gets half of the room, and the causes the rest."""
     profiles = ranked(results.tests)
-    alarming = list(filter(is_alarming, profiles))
-    start = [_heading(results, len(alarming)), _fenced(line.text for line in summary(results))]
+    changes = suite.changes(profiles)
+    start = [_heading(results, sum(map(is_alarming, profiles))), *_changes_table(changes)]
+    start.append(_fenced(line.text for line in summary(results)))
     end = [_fenced(notes)] if (notes := [line.text for line in blind_spots(results.tests)]) else []
-    if any(profile.test_passed and profile.failures for profile in alarming):
+    if any(profile.test_passed and profile.failures for profile in profiles):
         end.insert(0, "To accept this run as the baseline: `halprof update --from RESULTS.json`")
     room = MOST_BYTES - _ROOM_FOR_THE_END - _size(*start, *end)
-    rows = _as_many_as_fit(map(_test_row, profiles), room // 2)
+    columns = suite.columns(profiles)
+    rows = _as_many_as_fit((_test_row(profile, columns) for profile in profiles), room // 2)
     room -= _size(*rows)
-    worth_a_look = alarming + [p for p in profiles[len(alarming) :] if notable_remarks(p)]
-    sections = _as_many_as_fit(map(_section, worth_a_look), room)
-    if left_out := len(worth_a_look) - len(sections):
+    groups = [change.profiles for change in changes if is_alarming(change.profiles[0])]
+    groups += ([p] for p in profiles if not is_alarming(p) and notable_remarks(p))
+    sections = _as_many_as_fit(map(_section, groups), room)
+    if left_out := sum(map(len, groups[len(sections) :])):
         sections.append(f"There is no room for the details of {left_out:,} more.")
-    listing = "\n".join((_TEST_COLUMNS, *rows))
+    header = _cells("Test", *map(str.capitalize, columns)), "|:--|:--|" + "--:|" * len(columns[1:])
+    listing = "\n".join((*header, *rows))
     if left_out := len(profiles) - len(rows):
         listing += f"\n\nThere is no room for {left_out:,} more. The HTML report has them all."
-    listed = [_folded(counted(len(profiles), "measurement"), listing, not alarming)] * bool(rows)
+    listed = [_folded(counted(len(profiles), "measurement"), listing, not changes)] * bool(rows)
     return "\n\n".join((*start, *sections, *listed, *end)) + "\n"
+
+
+def _changes_table(changes: list[suite.Change]) -> list[str]:
+    rows = _as_many_as_fit(map(_change_row, changes[:_MOST_CHANGES]), MOST_BYTES // 4)
+    table = ["\n".join((_CHANGE_COLUMNS, *rows))] * bool(rows)
+    return table + [f"And {len(changes) - len(rows):,} more."] * (len(changes) > len(rows))
+
+
+def _change_row(change: suite.Change) -> str:
+    (first, *others), finding = change.profiles, change.finding
+    tests = _code(title(first.id, first.label)) + f" and {len(others):,} more" * bool(others)
+    texts = finding.what, finding.figures, finding.place
+    return _cells(*(text and _code(text) for text in texts), tests)
 
 
 def _heading(results: Results, alarming: int) -> str:
@@ -55,16 +73,18 @@ def _heading(results: Results, alarming: int) -> str:
     return f"## halprof: {'no regression' if has_baseline else 'no baseline to compare with'}"
 
 
-def _section(profile: Profile) -> str:
-    rows = [wall_row(profile), *table_rows(profile)]
-    if len(rows) > _MOST_ROWS:
-        rows = [row for row in rows if row.depth < 2 or row.tone != "plain"][:_MOST_ROWS]
-        rows.append(Row("Some rows are left out."))
+def _section(profiles: list[Profile]) -> str:
+    """They have one cause, so the first stands for all."""
+    profile, *others = profiles
+    rows = [wall_row(profile), *table_rows(profile, _MOST_FUNCS)]
     table = "\n".join((_SLOT_COLUMNS, *map(_slot_row, rows)))
     said = causes(profile).split("\n") if is_alarming(profile) else []
     said += [line.text for line in notable_remarks(profile) if line.text not in said]
+    names = ", ".join(_code(title(other.id, other.label)) for other in others[:_MOST_NAMED])
+    names += f" and {len(others) - _MOST_NAMED:,} more" * (len(others) > _MOST_NAMED)
     parts = (
         f"### {standing(profile).capitalize()}: {_code(title(profile.id, profile.label))}",
+        *[f"For the same cause: {names}"] * bool(others),
         _fenced(said),
         _folded("Slots", f"{_code(overview(profile).text)}\n\n{table}"),
     )
@@ -72,33 +92,25 @@ def _section(profile: Profile) -> str:
 
 
 def _slot_row(row: Row) -> str:
-    if not (row.slot or row.calls or row.size):
+    if not (row.slot or row.calls or row.size or row.verdict):
         return _cells(f"**{row.name}**" if row.depth == 0 else f"&emsp;{row.name}", *[""] * 5)
     name = "&emsp;" * min(row.depth, 8) + " ".join(map(_code, filter(None, (row.name, row.site))))
-    verdict = f"**{row.verdict}**" if row.verdict and row.tone == "bad" else row.verdict
+    # A count's verdict may name a region.
+    verdict = row.verdict if row.slot or not row.verdict else _code(row.verdict)
+    verdict = f"**{verdict}**" if verdict and row.tone == "bad" else verdict
     return _cells(name, row.time, row.baseline, row.calls, row.size, verdict)
 
 
-def _test_row(profile: Profile) -> str:
-    wall, word = wall_row(profile), standing(profile)
-    copies = profile.totals[:-1] or (None, None)
-    return _cells(
-        _code(title(profile.id, profile.label)),
-        f"**{word}**" if is_alarming(profile) else word,
-        wall.time,
-        wall.baseline,
-        *(
-            "-" if s is None or s.count is None else f"{s.count:,} ({format_size(s.bytes or 0)})"
-            for s in copies
-        ),
-    )
+def _test_row(profile: Profile, columns: list[str]) -> str:
+    cells = suite.cells(profile)
+    if is_alarming(profile):
+        cells["result"] = f"**{cells['result']}**"
+    return _cells(_code(title(profile.id, profile.label)), *(cells[name] for name in columns))
 
 
 def _cells(*cells: str) -> str:
-    # A table is cut at its bars before code is recognized. A tilde would strike text through.
-    escaped = (
-        cell.replace("|", r"\|") if "`" in cell else cell.replace("~", r"\~") for cell in cells
-    )
+    # A table is cut at its bars before code is recognized.
+    escaped = (cell.replace("|", r"\|") for cell in cells)
     return f"| {' | '.join(escaped)} |"
 
 

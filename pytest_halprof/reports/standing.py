@@ -6,11 +6,13 @@ from typing import Literal, get_args
 from pytest_halprof.model.checks import DEFAULT, budget_check, count_verdicts
 from pytest_halprof.model.measured import Site
 from pytest_halprof.model.results import Cause, Profile, Slot, slowdown_s
-from pytest_halprof.reports.failure import cause_lines
+from pytest_halprof.reports.failure import cause_lines, findings
+from pytest_halprof.reports.findings.finding import Finding
 from pytest_halprof.reports.lines import Line, as_text
 
 Standing = Literal["regressed", "failed", "inconclusive", "improved", "new", "unchanged"]
 _MOST_SITES = 3
+_OWN_FAILURE = "The test itself did not pass."
 
 
 def standing(profile: Profile) -> Standing:
@@ -38,14 +40,17 @@ def ranked(profiles: Iterable[Profile]) -> list[Profile]:
 
 def causes(profile: Profile) -> str:
     """The test's failure message, with the regressions that did not fail it too."""
-    checks = (*profile.failures, *DEFAULT, *(("vanished",) if profile.vanished else ()))
-    own_failure = "" if profile.test_passed else "The test itself did not pass."
-    return as_text(map(Line, cause_lines(profile, checks))) or own_failure
+    own_failure = "" if profile.test_passed else _OWN_FAILURE
+    return as_text(map(Line, cause_lines(profile, _checks(profile)))) or own_failure
 
 
-def headline(profile: Profile) -> str:
-    first, *rest = causes(profile).split("\n")
-    return f"{first}; {rest[0].strip()}" if rest and rest[0].startswith(" ") else first
+def all_findings(profile: Profile) -> list[Finding]:
+    """Of an alarming profile. There is at least one."""
+    return list(findings(profile, _checks(profile))) or [Finding(_OWN_FAILURE)]
+
+
+def _checks(profile: Profile) -> tuple[str, ...]:
+    return *profile.failures, *DEFAULT, *["vanished"] * bool(profile.vanished)
 
 
 def offending_sites(profile: Profile) -> list[Site]:

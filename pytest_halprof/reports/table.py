@@ -1,17 +1,17 @@
 """The rows of one measurement's table, which every report shows in its own way."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
-from statistics import median
 from typing import NamedTuple
 
 from pytest_halprof.model.counts import OTHER_COUNTS, Count
 from pytest_halprof.model.figures import Varying
-from pytest_halprof.model.measured import Node, host_time
+from pytest_halprof.model.measured import host_time
 from pytest_halprof.model.names import DIRECTIONS
 from pytest_halprof.model.results import Profile, Slot
+from pytest_halprof.reports.call_tree import Frame, frames_of, weightiest
 from pytest_halprof.reports.counts import figure_text
+from pytest_halprof.reports.folding import with_layers_folded
 from pytest_halprof.reports.lines import (
     TONES,
     Tone,
@@ -23,9 +23,7 @@ from pytest_halprof.reports.lines import (
 from pytest_halprof.text import counted
 from pytest_halprof.units import format_size, format_sizes, format_time
 
-_MOST_ROWS = 60
-# Without times, nothing else tells which funcs matter.
-_SHOWN_DEPTH = 2
+_FUNCS_FOR_EACH_BUFFER = 3
 
 
 class Row(NamedTuple):
@@ -45,12 +43,15 @@ class Row(NamedTuple):
     tone: Tone = "plain"
 
 
-def table_rows(profile: Profile) -> Iterator[Row]:
+def table_rows(profile: Profile, most_funcs: int | None = None) -> Iterator[Row]:
+    """With `most_funcs`, layers are folded, and what is small and unchanged is summed."""
     yield Row("funcs")
-    yield from _func_rows(profile)
+    yield from _func_rows(profile, most_funcs)
     for direction in DIRECTIONS:
         yield Row(f"copies {direction_words(direction)}")
-        yield from _copy_rows(profile, direction)
+        yield from _copy_rows(
+            profile, direction, most_funcs and most_funcs // _FUNCS_FOR_EACH_BUFFER
+        )
     if profile.count_series:
         yield Row("counts")
         for name, count in OTHER_COUNTS.items():
@@ -58,64 +59,68 @@ def table_rows(profile: Profile) -> Iterator[Row]:
                 yield _count_row(profile, count)
 
 
-def without_minor_funcs(rows: list[Row]) -> list[Row]:
-    """A large model has thousands of rows. Copies stay, and so do verdicts and their callers."""
-    if len(rows) <= _MOST_ROWS:
-        return rows
-    kept: list[Row] = []
-    for row in reversed(rows):
-        is_func = row.slot is not None and row.slot.kind not in DIRECTIONS
-        is_caller = bool(kept) and kept[-1].depth > row.depth
-        is_minor = row.share == "0%" or (not row.share and row.depth > _SHOWN_DEPTH)
-        if not is_func or is_caller or not is_minor or row.tone != "plain":
-            kept.append(row)
-    return kept[::-1]
-
-
 def wall_row(profile: Profile) -> Row:
-    return _row(profile, profile.totals[-1], "wall time")._replace(share="", calls="")
+    return slot_row(profile, profile.totals[-1], "wall time")._replace(share="", calls="")
 
 
-def _func_rows(profile: Profile) -> Iterator[Row]:
-    depths: dict[int | None, int] = {None: 0}
-    callers = Counter(node.slot for node in profile.tree)
-    for index, node in enumerate(profile.tree):
-        depths[index] = depths[node.parent] + 1
-        slot = profile.slots[node.slot]
-        if slot.kind in DIRECTIONS:
-            continue
-        row = _row(profile, slot, _func_name(slot), depths[index])
-        yield row if callers[node.slot] == 1 else _part_of(row, profile, node, slot)
-    for index, slot in enumerate(profile.slots):
-        if slot.kind not in DIRECTIONS and index not in callers:
-            yield _row(profile, slot, _func_name(slot))
+def frame_row(profile: Profile, frame: Frame) -> Row:
+    name = ("kernel " if frame.slot.kind == "kernel" else "") + frame.slot.name
+    row = slot_row(profile, frame.slot, name, frame.depth)
+    is_shared = frame.is_part and row.tone != "plain"
+    return row._replace(verdict=f"{row.verdict}, over all its callers") if is_shared else row
 
 
-def _func_name(slot: Slot) -> str:
-    return ("kernel " if slot.kind == "kernel" else "") + slot.name
+def _func_rows(profile: Profile, most: int | None) -> Iterator[Row]:
+    frames = frames_of(profile, folds=most is not None)
+    shown = weightiest(frames, most or len(frames))
+    left_out: dict[int | None, list[Slot]] = {}
+    for frame in (frame for index, frame in enumerate(frames) if index not in shown):
+        left_out.setdefault(frame.parent, []).append(frame.slot)
+    callers: list[int | None] = []
+
+    def sums_down_to(depth: int) -> Iterator[Row]:
+        while len(callers) > depth:
+            if rest := left_out.get(callers.pop()):
+                yield _sum_row(profile, rest, len(callers) + 1)
+
+    for index in sorted(shown):
+        frame = frames[index]
+        yield from sums_down_to(frame.depth)
+        callers[frame.depth - 1 :] = [frame.parent]
+        yield frame_row(profile, frame)
+    yield from sums_down_to(0)
 
 
-def _part_of(row: Row, profile: Profile, node: Node, slot: Slot) -> Row:
-    """A slot that has several callers is shown under each, but judged as a whole."""
-    seconds = median(node.samples_s) if node.samples_s else None
-    counts = node.counts or ()
-    whole = f"{row.verdict} (all callers: {row.time})" if row.baseline.strip("-") else row.verdict
-    return row._replace(
-        time=("~" if slot.sampling_error_s else "") + _time(seconds),
-        host="",
+def _sum_row(profile: Profile, slots: Sequence[Slot], depth: int) -> Row:
+    times = [slot.time_s for slot in slots if slot.time_s is not None]
+    seconds, sizes = sum(times) if times else None, [slot.bytes for slot in slots]
+    regressed = sum("regressed" in (slot.time_verdict, slot.copies_verdict) for slot in slots)
+    return Row(
+        f"{len(slots):,} more",
+        depth,
+        time=_time(seconds),
         share=_share(profile, seconds),
-        calls=_count(min(counts, default=None), max(counts, default=None)),
-        verdict=whole.strip(),
+        calls=_count(None, sum(slot.count or 0 for slot in slots) or None),
+        size="" if None in sizes else format_size(sum(filter(None, sizes))),
+        verdict=f"{regressed:,} regressed" * bool(regressed),
+        tone="bad" if regressed else "plain",
     )
 
 
-def _copy_rows(profile: Profile, direction: str) -> Iterator[Row]:
-    names = {slot: name for slot, name in buffer_names(profile).items() if slot.kind == direction}
-    for slot, name in names.items():
-        yield _row(profile, slot, name)._replace(site=_site(slot))
+def _copy_rows(profile: Profile, direction: str, most: int | None) -> Iterator[Row]:
+    buffers = [slot for slot in profile.slots if slot.kind == direction]
+    names = buffer_names(buffers if most is None else with_layers_folded(buffers))
+    rows = [slot_row(profile, s, name)._replace(site=site_words(s)) for s, name in names.items()]
+    weights = [
+        (bool(row.verdict), s.time_s or 0, s.bytes or 0) for row, s in zip(rows, names, strict=True)
+    ]
+    shown = set(sorted(range(len(rows)), key=weights.__getitem__, reverse=True)[:most])
+    yield from (row for index, row in enumerate(rows) if index in shown)
+    if rest := [slot for index, slot in enumerate(names) if index not in shown]:
+        yield _sum_row(profile, rest, 1)
     whole = next((slot for slot in profile.totals if slot.kind == direction), None)
     if whole and len(names) > 1:
-        yield _row(profile, whole, "total")
+        yield slot_row(profile, whole, "total")
     if not names:
         yield Row("none" if whole and whole.count is not None else "not observed", 1)
 
@@ -134,13 +139,15 @@ def _count_row(profile: Profile, count: Count) -> Row:
         )
         words = f"{change.verdict}: was {was}"
     tone = TONES.get("regressed" if verdict == "gone" else verdict, "plain")
-    row, least = Row(name, 1, verdict=words, tone=tone), min(profile.count_series.get(name) or [0])
+    row = Row(count.words, 1, verdict=words, tone=tone)
+    if now is None:
+        return row._replace(verdict=f"not observed; was {before}" if words else "not observed")
     if count.unit == "bytes":
-        return row._replace(size="-" if now is None else figure)
-    return row._replace(calls=_count(least, now))
+        return row._replace(size=figure)
+    return row._replace(calls=_count(min(profile.count_series.get(name) or [0]), now))
 
 
-def _row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:
+def slot_row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:
     verdicts = [] if profile.baseline == "none" else [_copies_verdict(slot)]
     # A buffer whose copies changed has a new time as well, which goes without saying.
     if profile.baseline == "times" and not (verdicts[0] and slot.time_verdict == "new"):
@@ -150,7 +157,7 @@ def _row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:
         name,
         depth,
         slot,
-        time=("~" if slot.sampling_error_s else "") + _time(slot.time_s),
+        time="about " * bool(slot.sampling_error_s) + _time(slot.time_s),
         host=_time(host_time(slot)) if profile.clock == "device" and slot.kind == "func" else "",
         share=_share(profile, slot.time_s),
         calls=_count(slot.min_count, slot.count),
@@ -164,7 +171,10 @@ def _row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:
 def time_verdict_words(slot: Slot) -> str:
     if slot.time_verdict in (None, "unchanged"):
         return ""
-    return f"{change_words(slot)} {slot.time_verdict}".strip()
+    change = change_words(slot, in_words=True)
+    if not change or slot.time_verdict in ("new", "gone"):
+        return slot.time_verdict
+    return f"{slot.time_verdict}: {'seems ' * (slot.time_verdict == 'inconclusive')}{change}"
 
 
 def _copies_verdict(slot: Slot) -> str:
@@ -189,11 +199,11 @@ def _share(profile: Profile, seconds: float | None) -> str:
 def _count(fewest: int | None, most: int | None) -> str:
     if most is None:
         return "-"
-    return f"{most:,}" if fewest in (None, most) else f"{fewest:,}-{most:,}"
+    return f"{most:,}" if fewest in (None, most) else f"{fewest:,} to {most:,}"
 
 
-def _site(slot: Slot) -> str:
+def site_words(slot: Slot) -> str:
     if not slot.sites:
         return ""
-    more = f" +{len(slot.sites) - 1}" if len(slot.sites) > 1 else ""
+    more = f" and {len(slot.sites) - 1} more" if len(slot.sites) > 1 else ""
     return f"{PurePosixPath(slot.sites[0].file).name}:{slot.sites[0].line}{more}"

@@ -1,4 +1,7 @@
-"""The timelines in the Trace Event Format, which Perfetto and chrome://tracing open."""
+"""The timelines in the Trace Event Format, which Perfetto and chrome://tracing open.
+
+The format has only times, so where there are none, each launch and copy is drawn 1 us long.
+"""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +10,7 @@ from typing import Any, get_args
 from pytest_halprof.model.counts import OTHER_COUNTS
 from pytest_halprof.model.measured import Event, Track
 from pytest_halprof.model.results import Profile, Results
+from pytest_halprof.model.timeline import extent, is_in_order_only, position
 from pytest_halprof.reports.lines import direction_words, title
 from pytest_halprof.text import printable
 
@@ -30,6 +34,8 @@ def _process(profile: Profile, pid: int) -> Iterator[dict[str, Any]]:
         return (pid * 1000 + thread) * len(_TRACKS) + _TRACKS.index(track)
 
     note = " (cut short)" if profile.timeline_is_cut else "" if profile.timeline else " (no events)"
+    per_unit = 1 if is_in_order_only(profile) else 1e6
+    note += " (order only, not times)" * is_in_order_only(profile)
     name = printable(title(profile.id, profile.label)) + note
     yield metadata("process_name", track_id(0, "host"), name=name)
     for thread in sorted({0, *(event.thread for event in profile.timeline)}):
@@ -40,12 +46,19 @@ def _process(profile: Profile, pid: int) -> Iterator[dict[str, Any]]:
     for name in OTHER_COUNTS:
         if (figure := profile.counts.get(name)) is not None:
             yield {"ph": "C", "name": name, "pid": pid, "ts": 0, "args": {"per call": figure}}
+    for level in profile.timeline_memory or ():
+        at = {"pid": pid, "ts": round(position(level) * per_unit, 3)}
+        yield {"ph": "C", "name": "device memory", **at, "args": {"bytes": level.amount}}
+    for wait in profile.timeline_waits or ():
+        at = {"pid": pid, "tid": track_id(0, "host"), "ts": round(position(wait) * per_unit, 3)}
+        yield {"ph": "i", "name": "wait", "cat": "wait", **at, "args": {"waits": wait.amount}}
     # A caller comes before a callee that starts with it.
-    for event in sorted(profile.timeline, key=lambda event: (event.start_s, -(event.time_s or 0))):
-        yield {**_slice(profile, event), "pid": pid, "tid": track_id(event.thread, event.track)}
+    for event in sorted(profile.timeline, key=lambda event: (extent(event)[0], -extent(event)[1])):
+        tid = track_id(event.thread, event.track)
+        yield {**_slice(profile, event, per_unit), "pid": pid, "tid": tid}
 
 
-def _slice(profile: Profile, event: Event) -> dict[str, Any]:
+def _slice(profile: Profile, event: Event, per_unit: float) -> dict[str, Any]:
     slot = profile.slots[event.slot]
     args = {
         "func": slot.func and printable(slot.func),
@@ -53,15 +66,13 @@ def _slice(profile: Profile, event: Event) -> dict[str, Any]:
         "where": ", ".join(printable(f"{site.file}:{site.line}") for site in slot.sites[:3]),
     }
     suffix = f" {direction_words(slot.kind)}" if event.track == "copy" else ""
-    extent = {"ph": "i"} if event.time_s is None else {"ph": "X", "dur": _micro(event.time_s)}
+    start, end = extent(event)
+    has_length = event.time_s is not None or event.order is not None
+    length = {"ph": "X", "dur": round((end - start) * per_unit, 3)} if has_length else {"ph": "i"}
     return {
         "name": printable(slot.name) + suffix,
         "cat": slot.kind,
-        "ts": _micro(event.start_s),
-        **extent,
+        "ts": round(start * per_unit, 3),
+        **length,
         "args": {key: value for key, value in args.items() if value},
     }
-
-
-def _micro(seconds: float) -> float:
-    return round(seconds * 1e6, 3)

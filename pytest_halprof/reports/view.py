@@ -22,8 +22,13 @@ class View:
     github_root: Path | None = None
     """The folder that the results' paths start from, if GitHub Actions is to be told."""
 
-    def present(self, results: Results) -> str:
+    def show(self, results: Results) -> str:
         """Writes the files, and returns what to print."""
+        failed = (profile for profile in results.tests if profile.failures)
+        causes = (f"{printable(p.id)}\n{explain(p, self.in_full)}" for p in failed)
+        return "\n\n".join((self._tables(results), *causes))
+
+    def _tables(self, results: Results) -> str:
         for error in list(self.files.write(results)):
             raise error
         text = as_text(render(results, terminal_width(), self.in_full))
@@ -33,9 +38,11 @@ class View:
     def conclude(self, results: Results, policy: Policy, remarks: list[str]) -> tuple[str, int]:
         """The tables and then the causes of failure, and the exit status."""
         results = replace(results, switched_off=policy.switched_off)
-        tables = "\n".join((self.present(results), *map(printable, remarks)))
+        tables = "\n".join((self._tables(results), *map(printable, remarks)))
         failed = (p for p in results.tests if p.failures or not p.test_passed)
-        causes = [(profile.id, explain(profile) or "The test failed.") for profile in failed]
+        causes = [
+            (profile.id, explain(profile, self.in_full) or "The test failed.") for profile in failed
+        ]
         empty = results.unmeasured if "empty" in policy.fail_on else ()
         causes += ((t, "Nothing was profiled.") for t in dict.fromkeys(lost_tests(results) + empty))
         skipped = set(results.skipped)

@@ -147,7 +147,7 @@ class Measurement:
                 self._has_settled = settle(
                     self._settling_call, self._clock() - self._first_call_end
                 )
-            self._round(partial(self._tracked, Round()), synced=True)
+            self._round(self._for_timeline, synced=True)
         if plan.rounds is None or plan.warmups:
             if self.recorder.sampled_times:  # So far only Halide's profiled build has run.
                 self._round(partial(self._timed, _Timings()), synced=False)
@@ -215,9 +215,8 @@ class Measurement:
 
     def _synced_round(self, keep: bool) -> None:
         number, fixed = len(self._synced.calibration) + 1, self._plan.rounds or 0
-        kind = Round(
-            keep, keeps_counts=keep and number <= fixed, keeps_timeline=keep and number == 1
-        )
+        is_counted = keep and number <= fixed
+        kind = Round(keep, keeps_counts=is_counted, keeps_timeline=is_counted and number == 1)
         if keep:
             self._note_position(self._synced)
         if kind.keeps_counts:
@@ -292,6 +291,14 @@ class Measurement:
             return around(call)
         finally:
             self._core.stop_counting()
+
+    def _for_timeline(self, call: Call) -> Any:
+        """Its waits and memory take counting, which would disturb a round whose times are kept."""
+        self._core.start_counting(is_first_call=True, base=sys._getframe())
+        try:
+            return self._tracked(Round(keeps_timeline=True), call)
+        finally:
+            self._core.stop_counting(keeps=False)
 
     def _tracked(self, kind: Round, call: Call) -> Any:
         if not self.recorder.ledger.calls:

@@ -34,11 +34,12 @@ def test_a_hidden_read_back_fails_at_its_line(scripted, stray):
     scripted.write(PIPELINE.format("pass"), header=HEADER)
     passes(scripted.update())
     scripted.write(PIPELINE.format(stray), header=HEADER)
-    assert failure(scripted.check()).splitlines()[:4] == [
-        "More copying to host than the baseline: 2 copies and 404 B, against 1 and 400 B",
-        "  <temp> in pipeline: 2 copies averaging 202 B, against 1 copy of 400 B",
-        f"    1 copy of 4 B at {scripted.line_of(stray)}",
-        f"    1 copy of 400 B at {scripted.line_of('.get()')}",
+    new, old = scripted.line_of(stray), scripted.line_of(".get()")
+    assert failure(scripted.check()).splitlines()[:2] == [
+        "More copying to host than the baseline: 2 copies and 404 B, against 1 and 400 B, "
+        f"in pipeline ({new}, {old.partition(':')[2]})",
+        "  <temp> in pipeline: 2 copies averaging 202 B, against 1 copy of 400 B: "
+        f"1 copy of 4 B at {new}; 1 copy of 400 B at {old}",
     ]
 
 

@@ -32,7 +32,7 @@ def test_it(halprof):
 """
 JIT = '@functools.partial(jax.jit, static_argnames="epoch", donate_argnums=0)'
 PLANTS = {
-    "a read in the loop": ("= loss", "= float(loss)", "More waits", "last ="),
+    "a read in the loop": ("= loss", "= float(loss)", "More copying to host", "last ="),
     "a retrace": ("epoch=0", "epoch=next(EPOCHS)", "More compiles", "= step("),
     "a lost jit": (JIT, "", "More launches", "return weights -"),
     "an upload in the loop": (
@@ -162,9 +162,10 @@ def test_a_suite_with_no_fixture_that_configures_jax_after_importing_it(project)
 def test_the_sample_meets_its_committed_baseline(project, pytestconfig, monkeypatch):
     copy_samples(pytestconfig.rootpath, project.root)
     (project.root / "conftest.py").unlink()
-    passes(project.check(COUNTS, "--halprof-strict", "sample_pipelines/with_jax"))
+    passes(project.spawn("--halprof", COUNTS, "--halprof-strict", "sample_pipelines/with_jax"))
     monkeypatch.setenv("LOG_EVERY_STEP", "1")
-    assert "More waits" in failure(project.check(COUNTS, "sample_pipelines/with_jax"))
+    result = project.spawn("--halprof", COUNTS, "sample_pipelines/with_jax")
+    assert (result.ret, "More waits" in result.stdout.str()) == (1, True)
 
 
 ONLY_A_FAST_PATH = """

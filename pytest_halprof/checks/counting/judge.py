@@ -9,7 +9,7 @@ from pytest_halprof.checks.counting.stored import stored_figures
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.call_paths import compared_calls, figures_of
 from pytest_halprof.model.counts import COUNTS, OF_COPIES, Count
-from pytest_halprof.model.figures import Figure, Varying, highest, summed
+from pytest_halprof.model.figures import ByCount, Figure, Varying, highest, summed
 from pytest_halprof.model.measured import Measured, has_uncounted_copies
 from pytest_halprof.model.results import CountChange, Move, Profile, Verdict
 
@@ -88,6 +88,13 @@ class CountJudge:
         if changed and self._calls and self._now:
             names = ", ".join(changed)
             yield f"Regions that are new or gone wait for an update: {names}.", "region-changed"
+
+    def baseline_paths(self) -> dict[str, ByCount]:
+        """Of the counts that have changed."""
+        changed = {change.count for change in self.changes}
+        paths = self._stored.paths.items() if changed else ()
+        rows = ((path, {n: f for n, f in row.items() if n in changed}) for path, row in paths)
+        return {path: row for path, row in rows if row}
 
     def moves(self) -> Iterator[Move]:
         changed = {change.count for change in self.changes}

@@ -19,6 +19,7 @@ class Ledger:
         self.memory = DeviceMemory()
         self.is_open = self.is_first_call = self.allocates_on_threads = False
         self.first_calls = self.calls = 0
+        self._allocated_on_threads = False
         self._now: dict[tuple[str, Path], int] = defaultdict(int)
         self._first_compiles: Counter[Path] = Counter()
         self._series: dict[str, list[int]] = {name: [] for name in COUNTS}
@@ -27,6 +28,7 @@ class Ledger:
     def open(self, is_first_call: bool) -> None:
         """Of a first call, only the compiles are kept."""
         self.memory.begin_call()
+        self._allocated_on_threads = self.allocates_on_threads
         self.is_open, self.is_first_call = True, is_first_call
 
     def add(self, name: str, path: Path, amount: int) -> None:
@@ -38,7 +40,7 @@ class Ledger:
             return
         self.is_open, now, self._now = False, self._now, defaultdict(int)
         if not keeps:
-            self.allocates_on_threads = False
+            self.allocates_on_threads = self._allocated_on_threads
             self.memory.take_kept(collects=False)
             return
         by_count: dict[str, dict[Path, int]] = {name: {} for name in COUNTS}

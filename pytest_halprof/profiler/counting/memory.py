@@ -61,7 +61,7 @@ class DeviceMemory:
         self.paths_of_sites: list[Path] = []
         self.on_batch: Callable[[int], object] = int
         """Is given the most that was in use during it."""
-        self._in_use = self._at_start = self._at_mark = 0
+        self._in_use = self._at_start = self._at_mark = self._highest = 0
         self._since_peak: dict[Path, int] = defaultdict(int)
         self._since_mark: dict[Path, int] = defaultdict(int)
         self._blocks: dict[int, _Block] = {}
@@ -89,6 +89,7 @@ class DeviceMemory:
 
     def begin_call(self) -> None:
         self._at_start, self.peak = self.in_use(), 0
+        self._highest = self._at_start
         self.at_peak, self._since_peak = defaultdict(int), defaultdict(int)
 
     def allocate(self, path: Path, size: int) -> Callable[[], None]:
@@ -97,6 +98,12 @@ class DeviceMemory:
         self._add(path, size)
         self._note_peak(self._in_use)
         return self.changes.release_of((path, size))
+
+    def take_levels(self) -> tuple[int, int]:
+        """The most since this was last called, and the present. Both are measured as `peak` is."""
+        in_use = self.in_use()
+        highest, self._highest = max(self._highest, in_use), in_use
+        return highest - self._at_start, in_use - self._at_start
 
     def take_kept(self, collects: bool) -> tuple[int, dict[Path, int]]:
         """What has been added since this was last called: in all, and by path."""
@@ -143,6 +150,7 @@ class DeviceMemory:
         self.on_batch(highest)
 
     def _note_peak(self, in_use: int) -> None:
+        self._highest = max(self._highest, in_use)
         if in_use - self._at_start > self.peak:
             self.peak = in_use - self._at_start
             for path, size in self._since_peak.items():

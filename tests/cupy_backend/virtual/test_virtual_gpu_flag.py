@@ -50,7 +50,7 @@ def test_it_gates_counts_and_gives_no_time(project):
     result = project.spawn(FLAG, "--halprof", "--halprof-json=results.json")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
-        ["More waits*4, against 1", f"*{project.line_of('synchronize')}*", f"*update {FLAG} *"]
+        [f"More waits*4, against 1, in *{project.line_of('synchronize')}*", f"*update {FLAG} *"]
     )
     (profile,) = json.loads((project.root / "results.json").read_text())["tests"]
     assert (profile["devices"], times_in(profile)) == (["virtual GPU"], [])

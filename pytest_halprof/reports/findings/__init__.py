@@ -1,0 +1,1 @@
+"""What each check has found, as a sentence, its causes and its remedy."""
