@@ -10,6 +10,7 @@ _REPORTS = {
     "html": "write a page",
     "trace": "write a trace for Perfetto",
 }
+_REFS = {"against": "GIT_REF", "bisect": "GOOD_REF"}
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -19,17 +20,17 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         if command == "update" and any(word.partition("=")[0] == "--from" for word in rest):
             return _update_from_parser().parse_args(rest)
         return argparse.Namespace(command=command, pytest_args=rest)
-    if command != "against":
+    if command not in _REFS:
         return parser.parse_args(arguments)
     # Our options may stand anywhere. The first other word is the ref, and the rest are pytest's.
-    ours = argparse.ArgumentParser(prog="halprof against", add_help=False, allow_abbrev=False)
+    ours = argparse.ArgumentParser(prog=f"halprof {command}", add_help=False, allow_abbrev=False)
     _add_against_options(ours)
     options, rest = ours.parse_known_args(rest)
     asks_for_help = {"-h", "--help"} & set(rest)
     if not asks_for_help and (not rest or rest[0].startswith("-")):
-        parser.error("against needs a GIT_REF, before any arguments for pytest")
-    ref = parser.parse_args(["against", *(asks_for_help or rest[:1])]).ref
-    vars(options).update(command="against", ref=ref, pytest_args=rest[1:])
+        parser.error(f"{command} needs a {_REFS[command]}, before any arguments for pytest")
+    ref = parser.parse_args([command, *(asks_for_help or rest[:1])]).ref
+    vars(options).update(command=command, ref=ref, pytest_args=rest[1:])
     return options
 
 
@@ -52,10 +53,19 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("after", metavar="B", type=Path, help="results, or a Halide report")
     _add_gate_options(compare)
     _add_view_options(compare)
-    against = command("against", "measure a git ref and the working tree; exit 1 on a regression")
-    against.add_argument("ref", metavar="GIT_REF", help="a branch, tag or commit")
-    against.add_argument("pytest_args", nargs="*", help="passed on to pytest")
-    _add_against_options(against)
+    for name, summary in (
+        ("against", "measure a git ref and the working tree; exit 1 on a regression"),
+        ("bisect", "find the first commit that is worse than a git ref; exit 1 if there is one"),
+    ):
+        measuring = command(name, summary)
+        measuring.add_argument("ref", metavar=_REFS[name], help="a branch, tag or commit")
+        measuring.add_argument("pytest_args", nargs="*", help="passed on to pytest")
+        _add_against_options(measuring)
+    history = command("history", "list the commits at which a baseline's count or time changed")
+    history.add_argument("test", metavar="TEST", nargs="?", help="a part of the tests' ids")
+    history.add_argument("--dir", type=Path, help="default: the nearest .halprof folder")
+    history.add_argument("--html", metavar="FILE", help="write a page that plots them")
+    history.add_argument("-v", "--verbose", action="store_true", help="list every test and figure")
     run = command("run", "profile a script once, with no test")
     _add_report_options(run)
     run.add_argument("--json", metavar="FILE", help="write a results file")
@@ -109,7 +119,9 @@ def _add_gate_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_against_options(parser: argparse.ArgumentParser) -> None:
     _add_gate_options(parser)
-    parser.add_argument("--build", metavar="COMMAND", help="first run this in the copy of the ref")
+    parser.add_argument(
+        "--build", metavar="COMMAND", help="first run this in each copy of a commit"
+    )
 
 
 def _add_report_options(parser: argparse.ArgumentParser) -> None:

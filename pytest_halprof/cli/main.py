@@ -55,12 +55,18 @@ def _report(options: Namespace) -> tuple[str, int]:
         from pytest_halprof.cli.doctor import doctor
 
         return doctor()
-    if options.command == "against":
+    if options.command == "history":
+        from pytest_halprof.cli.history import history
+
+        return history(options.dir, options.test, _files(options), options.verbose), 0
+    if options.command in ("against", "bisect"):
+        from pytest_halprof.revisions.bisection import bisect
         from pytest_halprof.revisions.comparison import against
 
         given = {"tolerance": options.tolerance, "fail-on": options.fail_on}
         flags = [f"--halprof-{name}={value}" for name, value in given.items() if value is not None]
-        return against(options.ref, [*flags, *options.pytest_args], options.build)
+        measure = against if options.command == "against" else bisect
+        return measure(options.ref, [*flags, *options.pytest_args], options.build)
     view = View(_files(options), options.verbose, Path.cwd() if options.github else None)
     if options.command == "show":
         from pytest_halprof.cli.show import show

@@ -1,6 +1,5 @@
 """`halprof against`: a git ref and the working tree, measured in alternating processes."""
 
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,9 +13,11 @@ from pytest_halprof.model.counts import COUNTS
 from pytest_halprof.model.figures import Figures
 from pytest_halprof.model.measured import has_no_wall_time
 from pytest_halprof.model.results import Profile, has_resolvable_doubt
+from pytest_halprof.reports.files import ReportFiles
 from pytest_halprof.reports.lines import title
 from pytest_halprof.reports.view import View
-from pytest_halprof.revisions.git_export import checkout_around, commit_of, export, is_clean_at
+from pytest_halprof.revisions.git import checkout_around, commit_of, is_clean_at
+from pytest_halprof.revisions.git_export import build_in, export
 from pytest_halprof.revisions.pooling import evaluate_runs
 from pytest_halprof.revisions.revision import Reply, Revision, RevisionError, Run
 from pytest_halprof.revisions.scratch import scratch_folder
@@ -25,7 +26,7 @@ from pytest_halprof.text import counted, printable, printable_lines
 # A whole process can be slow, so no verdict rests on one.
 FEWEST_PAIRS, CONFIRMING_PAIRS, MOST_PAIRS = 2, 4, 12
 _THROTTLED = "The GPU was throttled while {} ran, so nothing was compared. Let it cool."
-_BUILD_HINT = "Its copy holds only what git tracks: make anything else with --build=COMMAND."
+BUILD_HINT = "Its copy holds only what git tracks: make anything else with --build=COMMAND."
 
 _Key = tuple[str, str | None]
 
@@ -40,36 +41,34 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
     with scratch_folder() as scratch:
         tree = scratch / "ref" / (checkout.name or "root")
         export(checkout, commit, tree)
-        if build is not None:
-            _build(build, tree)
+        build_in(tree, build, "the ref")
         comparison = Comparison(
             Revision("the working tree", checkout, checkout, scratch / "now", arguments),
-            Revision(name, checkout, tree, scratch / "before", arguments, _BUILD_HINT),
+            Revision(name, checkout, tree, scratch / "before", arguments, BUILD_HINT),
         )
         comparison.measure()
         return comparison.report()
 
 
-def _build(command: str, tree: Path) -> None:
-    build = subprocess.run(
-        command, shell=True, cwd=tree, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    if build.returncode:
-        message = f"--build failed with status {build.returncode} in the copy of the ref."
-        raise RevisionError(message, build.stdout.decode(errors="replace"))
-
-
 class Comparison:
-    def __init__(self, now: Revision, before: Revision) -> None:
-        self._now, self._before = now, before
+    def __init__(self, now: Revision, before: Revision, is_quiet: bool = False) -> None:
+        self._now, self._before, self._is_quiet = now, before, is_quiet
         self._runs: dict[str, list[Run]] = {now.name: [], before.name: []}
         self._judged: dict[_Key, Profile] = {}
         self._reruns: dict[_Key, Figures | None] = {}
 
-    def measure(self) -> None:
-        first = self._run(self._now, None)
+    @property
+    def profiles(self) -> list[Profile]:
+        return list(self._judged.values())
+
+    def compared(self) -> list[Profile]:
+        uncompared = set(self._uncompared())
+        return [profile for key, profile in self._judged.items() if key not in uncompared]
+
+    def measure(self, only: set[str] | None = None) -> None:
+        first = self._run(self._now, only)
         if not first.results.tests:
-            raise RevisionError("No test of the working tree measured anything.", first.output)
+            raise RevisionError(f"No test of {self._now.name} measured anything.", first.output)
         self._fix_root(first.reply)
         undecided = {profile.id for profile in first.results.tests}
         for pair in range(1, MOST_PAIRS + 1):
@@ -79,7 +78,7 @@ class Comparison:
                 self._run(revision, undecided)
             self._judge(undecided)
             if pair == 1 and (risen := {p.id for p in self._judged.values() if needs_rerun(p)}):
-                print("halprof: counting again what a cold cache may have raised", file=sys.stderr)
+                self._say("counting again what a cold cache may have raised")
                 tests = self._now.run(risen, always_reruns=True).results.tests
                 self._reruns = {(test.id, test.label): test.rerun for test in tests}
                 self._judge(risen)
@@ -92,15 +91,16 @@ class Comparison:
                 raise RevisionError(_THROTTLED.format(self._before.name), runs[0].output)
             raise RevisionError(
                 f"{self._before.name} measured none of these tests, so nothing was compared. "
-                + _BUILD_HINT,
+                + BUILD_HINT,
                 self._runs[self._before.name][0].output,
             )
 
     def report(self) -> tuple[str, int]:
         first = self._runs[self._now.name][0]
         results = replace(first.results, tests=tuple(self._judged.values()))
-        reply = first.reply
-        view = View(reply.reports, reply.in_full, Path(reply.root) if reply.github else None)
+        reply, in_checkout = first.reply, self._now.in_checkout
+        files = ReportFiles(**{name: in_checkout(p) for name, p in reply.reports.paths.items()})
+        view = View(files, reply.in_full, Path(in_checkout(reply.root)) if reply.github else None)
         text, status = view.conclude(results, self._policy(), list(self._remarks()))
         failures = [
             printable_lines(run.output)
@@ -114,16 +114,19 @@ class Comparison:
 
     def _run(self, revision: Revision, tests: set[str] | None) -> Run:
         runs = self._runs[revision.name]
-        print(
-            f"halprof: measuring {printable(revision.name)}, run {len(runs) + 1}", file=sys.stderr
-        )
+        self._say(f"measuring {revision.name}, run {len(runs) + 1}")
         runs.append(revision.run(tests))
         return runs[-1]
 
+    def _say(self, text: str) -> None:
+        if not self._is_quiet:
+            print(f"halprof: {printable(text)}", file=sys.stderr)
+
     def _fix_root(self, reply: Reply) -> None:
         """Test ids are relative to the root, which a new or untracked ini file could move."""
-        root = self._before.moved(reply.root)
-        fixed = [f"--rootdir={root}"] if root != reply.root and Path(root).is_dir() else []
+        theirs = self._now.in_checkout(reply.root)
+        root = self._before.moved(theirs)
+        fixed = [f"--rootdir={root}"] if root != theirs and Path(root).is_dir() else []
         self._before.arguments = [*self._before.arguments, *fixed]
 
     def _judge(self, tests: set[str]) -> None:

@@ -1,67 +1,55 @@
-"""Copies a commit's files out of a repository, and writes nothing into that repository."""
+"""Copies a commit's files out of a repository."""
 
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from pytest_halprof.errors import UsageError
+from pytest_halprof.revisions.git import git
+from pytest_halprof.revisions.revision import RevisionError
 
-# Each of these could write into the repository, run its hooks or leave files out.
-_SETTINGS = (
-    "core.splitIndex=false",
-    "core.sparseCheckout=false",
-    "core.fsmonitor=false",
-    f"core.hooksPath={os.devnull}",
-)
 _SUBMODULE = "160000"
 
 
-def checkout_around(folder: Path) -> Path:
-    remedy = "Run `halprof against` inside a git checkout."
-    return Path(os.path.realpath(_git(folder, remedy, "rev-parse", "--show-toplevel").rstrip("\n")))
-
-
-def commit_of(checkout: Path, ref: str) -> str:
-    remedy = f"Name a branch, tag or commit. In a shallow clone, fetch {ref!r} first."
-    name = f"{ref}^{{commit}}"
-    return _git(checkout, remedy, "rev-parse", "--verify", "--end-of-options", name).strip()
-
-
-def is_clean_at(checkout: Path, commit: str) -> bool:
-    """Whether the working tree is just that commit."""
-    try:
-        changes = _git(checkout, "", "--no-optional-locks", "status", "--porcelain")
-        return not changes and commit_of(checkout, "HEAD") == commit
-    except UsageError:  # As on a branch with no commit yet.
-        return False
+class TreeEntry(NamedTuple):
+    path: str
+    id: str
+    is_submodule: bool
 
 
 def export(checkout: Path, commit: str, target: Path) -> None:
     """`git archive` would drop export-ignore files, and a worktree would leave a trace."""
-    remedy = f"Fetch the commit {commit[:12]} in {checkout}, and check the free space."
+    remedy = _remedy(checkout, commit)
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        index = Path(folder, "index")
-        _git(checkout, remedy, "read-tree", "--no-recurse-submodules", commit, index=index)
-        _git(checkout, remedy, "checkout-index", "--all", f"--prefix={target}/", index=index)
-    for entry in filter(None, _git(checkout, remedy, "ls-tree", "-rz", commit).split("\0")):
+        index = os.environ | {"GIT_INDEX_FILE": str(Path(folder, "index"))}
+        git(checkout, remedy, "read-tree", "--no-recurse-submodules", commit, variables=index)
+        git(checkout, remedy, "checkout-index", "--all", f"--prefix={target}/", variables=index)
+    for entry in tree_entries(checkout, commit):
+        if entry.is_submodule and (checkout / entry.path / ".git").exists():
+            export(checkout / entry.path, entry.id, target / entry.path)
+
+
+def tree_entries(checkout: Path, commit: str, *folders: str) -> Iterator[TreeEntry]:
+    listing = "--literal-pathspecs", "ls-tree", "-rz", commit, "--", *folders
+    for entry in filter(None, git(checkout, _remedy(checkout, commit), *listing).split("\0")):
         details, _, path = entry.partition("\t")
-        mode, _, its_commit = details.split()
-        if mode == _SUBMODULE and (checkout / path / ".git").exists():
-            export(checkout / path, its_commit, target / path)
+        mode, _, object_id = details.split()
+        yield TreeEntry(path, object_id, mode == _SUBMODULE)
 
 
-def _git(folder: Path, remedy: str, *arguments: str, index: Path | None = None) -> str:
-    settings = (word for setting in _SETTINGS for word in ("-c", setting))
-    variables = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
-    try:
-        git = subprocess.run(
-            ["git", *settings, *arguments], cwd=folder, env=variables, capture_output=True
-        )
-    except OSError as error:
-        raise UsageError(f"git cannot be run: {error.strerror}. Install it.") from None
-    if git.returncode:
-        complaint = " ".join(git.stderr.decode(errors="replace").split()).rstrip(".")
-        raise UsageError(f"git {arguments[0]} failed ({complaint}). {remedy}")
-    return os.fsdecode(git.stdout)
+def build_in(tree: Path, command: str | None, name: str) -> None:
+    if command is None:
+        return
+    build = subprocess.run(
+        command, shell=True, cwd=tree, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    if build.returncode:
+        message = f"--build failed with status {build.returncode} in the copy of {name}."
+        raise RevisionError(message, build.stdout.decode(errors="replace"))
+
+
+def _remedy(checkout: Path, commit: str) -> str:
+    return f"Fetch the commit {commit[:12]} in {checkout}, and check the free space."

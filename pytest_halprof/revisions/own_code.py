@@ -1,4 +1,4 @@
-"""Makes one revision of `halprof against` import its own code, however the project is installed."""
+"""Makes one revision of a comparison import its own code, however the project is installed."""
 
 import os
 import sys

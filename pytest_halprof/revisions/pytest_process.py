@@ -1,4 +1,4 @@
-"""The child process of `halprof against`: pytest, on one revision's code, with no baseline."""
+"""The child process of a comparison: pytest, on one revision's code, with no baseline."""
 
 import sys
 from collections.abc import Generator
@@ -65,7 +65,7 @@ class RevisionPlugin:
     def _adjusted(self, config: pytest.Config, settings: Settings) -> Settings:
         policy = settings.policy
         if policy.updating:
-            raise UsageError("`halprof against` uses no baseline. Leave out --halprof-update.")
+            raise UsageError("This command uses no baseline. Leave out --halprof-update.")
         settings.reports.check(settings.folder)
         self.reply = Reply(
             root=str(settings.root),

@@ -1,4 +1,4 @@
-"""Starts pytest on one revision of `halprof against`. `pytest_process` is the other end."""
+"""Starts pytest on one revision of a comparison. `pytest_process` is the other end."""
 
 import os
 import subprocess
@@ -78,6 +78,11 @@ class Revision:
         if not os.path.isabs(value):
             return text
         return f"{flag}{equals}{self.tree / path.relative_to(self.checkout)}"
+
+    def in_checkout(self, path: str | Path) -> str:
+        """The other way round, for a path that this revision's pytest has reported."""
+        is_inside = Path(path).is_relative_to(self.tree)
+        return str(self.checkout / Path(path).relative_to(self.tree) if is_inside else path)
 
     def run(self, tests: Iterable[str] | None = None, always_reruns: bool = False) -> Run:
         self.scratch.mkdir(exist_ok=True)
