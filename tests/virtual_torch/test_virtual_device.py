@@ -210,3 +210,9 @@ def test_cupy_and_pytorch_share_the_device():
     assert torch.as_tensor(array, device="cuda").sum().item() == 16
     assert torch.from_dlpack(array).data_ptr() == array.data.ptr
     assert cupy.cuda.runtime.memGetInfo() == torch.cuda.mem_get_info()
+
+
+def test_torch_profiler_records_the_host():
+    with torch.profiler.profile() as profiler:
+        assert (torch.ones(3).cuda() * 2).tolist() == [2, 2, 2]
+    assert "aten::mul" in {event.name for event in profiler.events()}

@@ -46,6 +46,7 @@ def adapt_torch() -> None:
     torch.cuda._device_count_nvml = lambda: -1  # It would count a real machine's GPUs.
     _switch_off_cudnn()
     _pass_on_errors_of_replays()
+    _let_the_profiler_start()
     # TorchScript's fusers would compile kernels of their own.
     torch._C._jit_override_can_fuse_on_gpu(False)
     torch._C._jit_set_texpr_fuser_enabled(False)
@@ -98,6 +99,13 @@ def _switch_off_cudnn() -> None:
         return real(in_its_place or backends, *args, **kwargs)
 
     attention["_sdpa_kernel"] = choose
+
+
+def _let_the_profiler_start() -> None:
+    """CUPTI cannot, so only the host is recorded. Its attempt must not fail the next op."""
+    profiler = vars(import_module("torch.autograd.profiler"))
+    real = profiler["_prepare_profiler"]
+    profiler["_prepare_profiler"] = runtime.starting_another_runtime()(real)
 
 
 def _clone_at_once() -> None:
