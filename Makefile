@@ -36,7 +36,7 @@ install = $(BIN)/python -m pip install --quiet
 .PHONY: gpu-wheels helpers lint benchmark benchmark-jax benchmark-torch benchmark-cuda-torch benchmark-virtual-gpu
 
 demo: $(VENV)/has-halide
-	$(demo) -W ignore::pyopencl.CompilerWarning sample_pipelines/opencl sample_pipelines/with_halide
+	$(demo) -v -W ignore::pyopencl.CompilerWarning sample_pipelines/opencl sample_pipelines/with_halide
 	@[ "$$(uname)" != Linux ] || $(MAKE) --no-print-directory demo-cuda
 
 demo-cuda: $(VENV)/has-cupy
@@ -95,7 +95,7 @@ lint: $(VENV)/has-lint
 
 # All of it takes over an hour. PARTS='overhead startup' picks some.
 benchmark: $(VENV)/has-halide $(VENV)/has-cupy
-	$(install) --editable '.[benchmark]' reikna $(PINS)
+	$(install) --editable '.[benchmark]' playwright reikna $(PINS)
 	$(BIN)/python benchmarks/run.py $(PARTS)
 
 benchmark-jax: $(VENV)/has-jax

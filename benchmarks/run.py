@@ -11,6 +11,7 @@ import counts
 import gate
 import halide_spread
 import overhead
+import page
 import scaling
 import startup
 from table import as_markdown
@@ -25,6 +26,7 @@ PARTS = {
     "halide": halide_spread.rows,
     "scaling": scaling.rows,
     "startup": startup.rows,
+    "page": page.rows,
 }
 
 

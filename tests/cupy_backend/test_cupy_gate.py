@@ -43,17 +43,14 @@ def test_a_hidden_read_back_fails_at_its_line(scripted, stray):
     ]
 
 
-def test_the_readmes_example_and_its_output(scripted, pytestconfig):
+def test_the_readmes_example(scripted, pytestconfig):
     readme = (pytestconfig.rootpath / "README.md").read_text("utf-8")
-    example, output = (
-        readme.split(f"```{kind}\n")[1].split("```")[0] for kind in ("python", "text")
-    )
-    scripted.write(example, "test_normalize.py", header="")
+    example = readme.split("```python\n")[2].split("```")[0]
+    scripted.write(example, header="")
     passes(scripted.run())
     passes(scripted.update())
-    changed = example.replace("pixels.max()", "float(pixels.max())")
-    scripted.write(changed, "test_normalize.py", header="")
-    assert failure(scripted.check()) == output.strip()
+    scripted.write(example.replace("pixels.max()", "float(pixels.max())"), header="")
+    assert scripted.line_of("float(") in failure(scripted.check()).partition("\n")[0]
 
 
 def test_the_calibration_runs_outside_the_slots_and_the_pool():

@@ -167,7 +167,8 @@ def test_a_large_models_counts_can_be_reviewed(scripted):
     assert len(before) <= 150
     message = failure(record("x[0, 0].item()"))
     line = scripted.line_of(".item()")
-    assert f"More waits than the baseline: 25, against 1\n  layers.* ({line}): new, 24\n" in message
+    assert message.partition("\n")[0].endswith(f"against none, in Block.forward ({line})")
+    assert "More waits than the baseline: 25, against 1, from the same code" in message
     passes(scripted.update("--halprof-counts-only"))
     changes = difflib.SequenceMatcher(None, before, scripted.baseline.read_text().splitlines())
     blocks = (block for block in changes.get_opcodes() if block[0] != "equal")

@@ -45,5 +45,6 @@ def test_a_regression_inside_the_library_is_blamed_on_its_line(project, installe
     result = project.spawn("--halprof-virtual-gpu", "--halprof")
     result.assert_outcomes(failed=2)
     for test, calls in (("generate", 3), ("trainer", 2)):
-        blame = f"  model.layers.?.input_layernorm (*{_LLAMA}:{line}): new, {2 * calls}"
-        result.stdout.fnmatch_lines([f"*_ test_{test} _*", "More waits*", blame])
+        sentence = f"More copying to host*, in LlamaRMSNorm.forward (transformers/{_LLAMA}:{line})"
+        cause = f"  * new, {5 * calls} copies*site-packages/transformers/{_LLAMA}:{line}"
+        result.stdout.fnmatch_lines([f"*_ test_{test} _*", sentence, cause, "More waits*"])

@@ -90,10 +90,13 @@ def test_a_stall_is_a_regression_though_it_copies_less(project):
     assert "More waits" in failure(project.check("--halprof-virtual-gpu"))
 
 
-def test_the_readmes_example(project, pytestconfig):
+def test_the_readmes_example_and_its_output(project, pytestconfig):
     readme = (pytestconfig.rootpath / "README.md").read_text("utf-8")
-    example = readme.split("```python\n")[2].split("```")[0]
-    project.write(example, header="")
+    example, output = (
+        readme.split(f"```{kind}\n")[1].split("```")[0] for kind in ("python", "text")
+    )
+    project.write(example, "test_decode.py", header="")
     passes(project.update("--halprof-virtual-gpu"))
-    project.write(example.replace("append(token)", "append(token.item())"), header="")
-    assert project.line_of("item()") in failure(project.check("--halprof-virtual-gpu"))
+    changed = example.replace("append(token)", "append(token.item())")
+    project.write(changed, "test_decode.py", header="")
+    assert failure(project.check("--halprof-virtual-gpu")) == output.strip()

@@ -17,8 +17,8 @@ from pytest_halprof.reports.table import Row, table_rows, wall_row
 
 _MOST_OPEN, _MOST_CHANGES, _MOST_NAMED = 3, 20, 3
 # The first tests are shown whole. The others share a fixed amount, so that the page opens quickly.
-_WHOLE_TESTS, _MOST_ROWS, _FEWEST_ROWS = 5, 400, 12
-_SHARED_ROWS, _SHARED_EVENTS = 20_000, 300_000
+_WHOLE_TESTS, _MOST_ROWS, _FEWEST_ROWS = 5, 400, 10
+_SHARED_ROWS, _SHARED_EVENTS = 10_000, 150_000
 
 
 class Section(NamedTuple):
