@@ -21,7 +21,8 @@ class Metric(NamedTuple):
     unit: Unit
     place: str = ""
     """The kind of device that it holds for, or the machine and the clock."""
-    backends: tuple[str, ...] = ()
+    backends: tuple[str, ...] | None = None
+    """Only where the test has had several sets of them."""
     is_detail: bool = False
     """The time of a func, kernel or buffer, as against the wall time."""
 

@@ -17,7 +17,7 @@ def render_history(history: History, in_full: bool) -> Iterator[Line]:
         yield Line(title(test.id, test.label), "heading")
         for commit, changes in reversed(test.changes):
             yield Line(f"  {commit}")
-            yield from (Line(f"    {t}", tone) for t, tone in change_lines(test, changes, in_full))
+            yield from (Line(f"    {t}", tone) for t, tone in change_lines(changes, in_full))
         yield Line("")
     yield from (Line(f"note: {note}") for note in history.notes)
     yield Line(history_summary(history) + " Add -v for the others." * (shown != history.tests))
@@ -35,40 +35,36 @@ def has_changed(test: HistoryOfTest) -> bool:
     return len(test.changes) > 1
 
 
-def change_lines(test: HistoryOfTest, changes: Sequence[Change], in_full: bool) -> Iterator[Line]:
+def change_lines(changes: Sequence[Change], in_full: bool) -> Iterator[Line]:
     moved = [change for change in changes if None not in (change.before, change.after)]
     details = sorted((change for change in moved if change.metric.is_detail), key=_size)[::-1]
-    for change in [c for c in moved if not c.metric.is_detail] + (
-        details if in_full else details[:_MOST_DETAILS]
-    ):
-        yield _moved(test, change)
+    yield from (_moved(change) for change in moved if not change.metric.is_detail)
+    yield from map(_moved, details if in_full else details[:_MOST_DETAILS])
     if not in_full and (more := len(details[_MOST_DETAILS:])):
         yield Line(f"and the times of {more:,} more")
-    yield from _listing("recorded", test, [c for c in changes if c.before is None], in_full)
-    yield from _listing("removed", test, [c for c in changes if c.after is None], in_full)
+    yield from _listing("recorded", [c for c in changes if c.before is None], in_full)
+    yield from _listing("removed", [c for c in changes if c.after is None], in_full)
 
 
-def metric_words(test: HistoryOfTest, metric: Metric) -> str:
-    return metric.name + _place(test, metric)
+def metric_words(metric: Metric) -> str:
+    return metric.name + _place(metric)
 
 
-def _moved(test: HistoryOfTest, change: Change) -> Line:
+def _moved(change: Change) -> Line:
     before, after = change.before or 0, change.after or 0
     figures = " -> ".join(figure_words(change.metric.unit, before, after))
     if change.metric.unit == "seconds" and before:
         figures += f" ({speed_words(after / before)})"
     path = f", in {change.path}" * bool(change.path)
-    text = f"{metric_words(test, change.metric)}: {figures}{path}"
+    text = f"{metric_words(change.metric)}: {figures}{path}"
     return Line(text, "bad" if after > before else "good")
 
 
-def _listing(
-    verb: str, test: HistoryOfTest, changes: Sequence[Change], in_full: bool
-) -> Iterator[Line]:
+def _listing(verb: str, changes: Sequence[Change], in_full: bool) -> Iterator[Line]:
     """A line for each place."""
     places: dict[str, list[Change]] = {}
     for change in sorted(changes, key=lambda c: (c.metric.is_detail, not _size(c))):
-        places.setdefault(_place(test, change.metric), []).append(change)
+        places.setdefault(_place(change.metric), []).append(change)
     for place, there in places.items():
         words = [f"{c.metric.name} {figure_words(c.metric.unit, _size(c))[0]}" for c in there]
         named = words if in_full else words[:_MOST_NAMED]
@@ -76,10 +72,11 @@ def _listing(
         yield Line(f"{verb}{place}: {', '.join(named)}{more}")
 
 
-def _place(test: HistoryOfTest, metric: Metric) -> str:
-    backends = {change.metric.backends for _, changes in test.changes for change in changes}
-    libraries = f" with {', '.join(metric.backends) or 'no back end'}" * (len(backends) > 1)
-    return libraries + f" on {metric.place}" * bool(metric.place)
+def _place(metric: Metric) -> str:
+    place = f" on {metric.place}" * bool(metric.place)
+    if metric.backends is None:
+        return place
+    return f" with {', '.join(metric.backends) or 'no back end'}{place}"
 
 
 def _size(change: Change) -> float:

@@ -56,7 +56,18 @@ def read_history(folder: Path, pattern: str | None) -> History:
     if not chosen:
         hint = suggest(pattern or "", {test_id.rpartition("::")[2] for test_id, _ in tests})
         raise UsageError(f"No test like {pattern!r} has ever had a baseline. {hint}")
-    return history._replace(tests=sorted(chosen, key=lambda test: (test.id, test.label or "")))
+    chosen.sort(key=lambda test: (test.id, test.label or ""))
+    return history._replace(tests=list(map(_without_needless_backends, chosen)))
+
+
+def _without_needless_backends(test: HistoryOfTest) -> HistoryOfTest:
+    if len({change.metric.backends for _, changes in test.changes for change in changes}) > 1:
+        return test
+    plain = [
+        (commit, [c._replace(metric=c.metric._replace(backends=None)) for c in changes])
+        for commit, changes in test.changes
+    ]
+    return test._replace(changes=plain)
 
 
 def _matches(test_id: str, pattern: str) -> bool:

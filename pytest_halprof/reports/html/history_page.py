@@ -53,7 +53,7 @@ def _plots(test: HistoryOfTest, places: dict[Commit, int]) -> Iterator[Plot]:
             series.setdefault(change.metric, []).append((commit, change))
     moving = (m for m, steps in series.items() if len({c.after for _, c in steps} - {None}) > 1)
     for metric in sorted(moving, key=lambda metric: metric.is_detail)[:_MOST_PLOTS]:
-        yield _plot(metric_words(test, metric), series[metric], places)
+        yield _plot(metric_words(metric), series[metric], places)
 
 
 def _plot(name: str, steps: list[tuple[Commit, Change]], places: dict[Commit, int]) -> Plot:
