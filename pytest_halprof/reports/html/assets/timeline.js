@@ -51,8 +51,9 @@ function timeline(parent, [isTimed, slots, lanes, waits, memory]) {
         pen.fillRect(left, top, width, ROW - 1);
         const room = Math.floor((Math.min(width, canvas.clientWidth - left) - 4) / pen.measureText("m").width);
         // Layers differ at the end of their names.
-        const text = name.includes(".") ? name.slice(-room) : name.slice(0, room);
-        if (room > 3) write(text, left + 3, top, track === "host" && !isCause ? dark : light);
+        let text = name;
+        while (room > 3 && text.length > room && text.includes(".")) text = text.slice(text.indexOf(".") + 1);
+        if (room > 3) write(text.slice(0, room), left + 3, top, track === "host" && !isCause ? dark : light);
       }
     }
   }
