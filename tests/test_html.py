@@ -222,7 +222,7 @@ def test_the_history_plots_each_figure_that_has_changed(show):
     history = History(commits, [HistoryOfTest(HOSTILE, None, changes)], [HOSTILE])
     page = show(render_history_page(history))
     assert page.locator("figcaption").all_inner_texts() == [SHOWN]
-    assert page.locator(".steps").get_attribute("d") == "M0.0 60.0H200.0V0.0H300"
+    assert page.locator(".steps").get_attribute("d") == "M0.0 60.0H300.0V0.0H300"
     assert page.locator("circle.bad").text_content() == f"8 at {'2' * 12} 2026-01-03 {SHOWN}"
     assert f"{SHOWN}: 2 -> 8, in {SHOWN}" in page.locator(".commits").inner_text()
     assert page.locator("script, a").count() == 1

@@ -60,7 +60,7 @@ def _plot(name: str, steps: list[tuple[Commit, Change]], places: dict[Commit, in
     unit, highest = steps[0][1].metric.unit, max(change.after or 0 for _, change in steps)
     line, points = [], []
     for commit, (_, before, after, _) in steps:
-        x = round(places[commit] / len(places) * _WIDTH, 1)
+        x = round(places[commit] / max(len(places) - 1, 1) * _WIDTH, 1)
         if after is None:
             line.append(f"H{x}")
             continue
