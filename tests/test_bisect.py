@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from repositories import CODE, Repository
+from repositories import CODE, TEST, Repository
 from runs import HOSTILE, SHOWN
 
 INI = {"pytest.ini": "[pytest]\npythonpath = ."}
@@ -129,3 +129,32 @@ def test_an_interruption_leaves_nothing_behind(tmp_path, ending):
     command.send_signal(ending)
     assert command.wait() == 128 + ending
     assert (repository.snapshot(), list(scratch.iterdir())) == (before, [])
+
+
+def test_budgets_and_the_settings_of_other_commits_do_not_mislead_it(tmp_path):
+    repository = Repository(tmp_path / "my checkout")
+    budgeted = TEST.replace("    halprof(", "    halprof.budget(max_time='15ms')\n    halprof(")
+    lax = "\naddopts = --halprof-counts-only\nhalprof_tolerance = 200%\nhalprof_fail_on = none"
+    files = {"pytest.ini": INI["pytest.ini"] + lax, "tests/test_it.py": budgeted}
+    repository.git("tag", "good", repository.commit(files | {"product.py": CODE.format(10)}))
+    slow = repository.commit({"product.py": CODE.format(20)})
+    repository.commit(INI)
+    status, output = repository.halprof("bisect", "good", "tests", "--", "tests/test_it.py")
+    assert (status, named(output)) == (1, [slow]), output
+
+
+def test_a_report_that_cannot_be_written_is_refused_before_the_search(tmp_path):
+    repository, _ = with_commits(tmp_path, [CODE.format(ms) for ms in (10, 10, 20)])
+    repository.write({"notes.md": "Mine"})
+    status, output = repository.halprof("bisect", "good", "--halprof-markdown=notes.md")
+    assert (status, "is not replaced" in output, "commits left" in output) == (2, True, False)
+
+
+def test_inconclusive_times_at_head_are_not_taken_for_no_worse(tmp_path):
+    noisy = "import itertools\nMS = itertools.cycle([6, 9, 12, 16, 22, 30, 11])\n"
+    noisy += CODE.format("{} * next(MS)")
+    repository, _ = with_commits(tmp_path, [noisy.format(1), noisy.format(1.25)])
+    repository.variables["PYTEST_ADDOPTS"] += " --halprof-markdown=report.md"
+    status, output = repository.halprof("bisect", "good")
+    assert (status, "some failed or are inconclusive" in output) == (2, True), output
+    assert "and 1 inconclusive" in (repository.root / "report.md").read_text()

@@ -161,7 +161,7 @@ def test_each_worker_gets_a_gpu_among_the_visible_ones_and_waits_for_no_other(pr
             halprof.pedantic(meet, rounds=1, warmup_rounds=0)
     """
     project.write(source, header="")
-    output = passes(project.spawn("--halprof", "-vn2", "--dist=each", "--halprof-gpus=0,2"), 2)
+    output = passes(project.spawn("--halprof", "-v", "-n2", "--dist=each", "--halprof-gpus=0,2"), 2)
     assert sorted(path.name for path in project.root.glob("gpu*")) == ["gpu4", "gpu7"]
     assert output.count("host only") == 1
     refused = project.spawn("--halprof", "-n2", "--halprof-gpus=0,3")

@@ -50,7 +50,8 @@ def evaluate(
     given = None if subject.tolerance_is_marked else policy.tolerance
     tolerance = next(t for t in (given, subject.tolerance, DEFAULT_TOLERANCE) if t is not None)
     own = [entry for entry in entries if entry.label == subject.label]
-    budgets = subject.checked_budgets + check_budgets(measured, subject.budgets, policy.untimed)
+    declared = subject.budgets if policy.checks_budgets else ()
+    budgets = subject.checked_budgets + check_budgets(measured, declared, policy.untimed)
     limited = (index for b in budgets if b.measure == "max_time" for index in b.slots)
     budgeted = {measured.slots[index].key for index in limited if index < len(measured.slots)}
     compared, of_counts = compare(measured, own, tolerance, policy, budgeted)

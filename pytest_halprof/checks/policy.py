@@ -52,6 +52,7 @@ class Policy:
     muted: tuple[str, ...] = ()
     """The codes of warnings that do not apply."""
     updating: bool = False
+    checks_budgets: bool = True
     counts_only: bool = False
     shows_times: bool = False
     """Whether to take times even if only counts are gated."""

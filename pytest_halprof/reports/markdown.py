@@ -69,6 +69,8 @@ def _heading(results: Results, alarming: int) -> str:
         return "## halprof: the run is incomplete"
     if not results.tests:
         return "## halprof: nothing was profiled"
+    if unsure := sum(standing(profile) == "inconclusive" for profile in results.tests):
+        return f"## halprof: no clear regression, and {unsure:,} inconclusive"
     has_baseline = any(profile.baseline != "none" for profile in results.tests)
     return f"## halprof: {'no regression' if has_baseline else 'no baseline to compare with'}"
 

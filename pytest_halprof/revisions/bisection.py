@@ -11,6 +11,7 @@ from pytest_halprof.model.checks import DEFAULT, OWN, TIME_CHECK
 from pytest_halprof.model.history import Commit
 from pytest_halprof.model.measured import SlotKey
 from pytest_halprof.model.results import Profile
+from pytest_halprof.reports.standing import standing
 from pytest_halprof.revisions.comparison import BUILD_HINT, Comparison
 from pytest_halprof.revisions.git import checkout_around, commit_of, commits, is_clean_at
 from pytest_halprof.revisions.git_bisect import GitBisect, Mark
@@ -49,22 +50,22 @@ class _Search:
         build: str | None,
     ) -> None:
         self._checkout, self._scratch, self._build = checkout, scratch, build
-        self._name, self._good, self._arguments = name, good, list(arguments)
+        self._name, self._good, self._arguments = name, good, arguments
         self._good_tree = scratch / "good" / (checkout.name or "root")
+        self._first: Comparison | None = None
+        """That of HEAD, whose settings hold for all commits."""
+        self._counts_only: bool | None = None
         self._at_head: list[Profile] = []
         """What has regressed there. Only this is looked for in the other commits."""
 
     def run(self, head: str) -> tuple[str, int]:
         export(self._checkout, self._good, self._good_tree)
         build_in(self._good_tree, self._build, self._name)
-        worst = self._compare(self._commit(head))
+        worst = self._first = self._compare(self._commit(head))
         self._at_head = [profile for profile in worst.profiles if _regressions(profile)]
         if not self._at_head:
-            text, status = worst.report()
-            ending = f"No test is worse at HEAD than at {self._name}, so there is nothing to find."
-            return f"{text}\n\n{printable(ending)}", 2 * bool(status)
-        if not any(_regressions(profile) & _OF_TIMES for profile in self._at_head):
-            self._arguments.append("--halprof-counts-only")
+            return self._without_regression(worst)
+        self._counts_only = not any(_regressions(profile) & _OF_TIMES for profile in self._at_head)
         search = GitBisect(self._checkout, self._scratch / "repository", self._good, head)
         skipped: dict[str, str] = {}
         while commit := search.next_commit():
@@ -83,6 +84,17 @@ class _Search:
         conclusion = map(printable, self._conclusion(search.suspects(), skipped))
         return "\n".join((worst.report()[0], "", *conclusion)), 1
 
+    def _without_regression(self, comparison: Comparison) -> tuple[str, int]:
+        text, status = comparison.report()
+        if status or any(standing(profile) == "inconclusive" for profile in comparison.profiles):
+            ending = (
+                f"No test is clearly worse at HEAD than at {self._name}, but some failed or are "
+                "inconclusive. Leave those out, or try again on a quieter machine."
+            )
+            return f"{text}\n\n{printable(ending)}", 2
+        ending = f"No test is worse at HEAD than at {self._name}, so there is nothing to find."
+        return f"{text}\n\n{printable(ending)}", 0
+
     def _conclusion(self, suspects: list[str], skipped: dict[str, str]) -> Iterator[str]:
         first = f"The first commit that is worse than {self._name}"
         yield f"{first}:" if len(suspects) == 1 else f"{first} is one of these:"
@@ -93,17 +105,23 @@ class _Search:
 
     def _compare(self, commit: Commit) -> Comparison:
         _say(f"measuring {commit}")
-        checkout, scratch, arguments = self._checkout, self._scratch, self._arguments
         with self._copy_of(commit) as tree:
-            comparison = Comparison(
-                Revision(commit.id[:12], checkout, tree, scratch / "now", arguments, BUILD_HINT),
-                Revision(
-                    self._name, checkout, self._good_tree, scratch / "before", arguments, BUILD_HINT
-                ),
-                is_quiet=True,
-            )
+            now = self._revision(commit.id[:12], tree, "now")
+            before = self._revision(self._name, self._good_tree, "before")
+            comparison = Comparison(now, before, is_quiet=True, like=self._first)
             comparison.measure({profile.id for profile in self._at_head} or None)
         return comparison
+
+    def _revision(self, name: str, tree: Path, folder: str) -> Revision:
+        places = self._checkout, tree, self._scratch / folder
+        return Revision(
+            name,
+            *places,
+            self._arguments,
+            BUILD_HINT,
+            checks_budgets=False,
+            counts_only=self._counts_only,
+        )
 
     @contextmanager
     def _copy_of(self, commit: Commit) -> Iterator[Path]:

@@ -51,8 +51,15 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
 
 
 class Comparison:
-    def __init__(self, now: Revision, before: Revision, is_quiet: bool = False) -> None:
-        self._now, self._before, self._is_quiet = now, before, is_quiet
+    def __init__(
+        self,
+        now: Revision,
+        before: Revision,
+        is_quiet: bool = False,
+        like: "Comparison | None" = None,
+    ) -> None:
+        """With `like`, the checks and tolerances are that comparison's, and not those of `now`."""
+        self._now, self._before, self._is_quiet, self._like = now, before, is_quiet, like
         self._runs: dict[str, list[Run]] = {now.name: [], before.name: []}
         self._judged: dict[_Key, Profile] = {}
         self._reruns: dict[_Key, Figures | None] = {}
@@ -69,7 +76,9 @@ class Comparison:
         first = self._run(self._now, only)
         if not first.results.tests:
             raise RevisionError(f"No test of {self._now.name} measured anything.", first.output)
+        self._view().files.check()
         self._fix_root(first.reply)
+        self._before.counts_only = first.reply.counts_only
         undecided = {profile.id for profile in first.results.tests}
         for pair in range(1, MOST_PAIRS + 1):
             # Now, before, before, now, now...: a steady drift then favours neither.
@@ -98,10 +107,7 @@ class Comparison:
     def report(self) -> tuple[str, int]:
         first = self._runs[self._now.name][0]
         results = replace(first.results, tests=tuple(self._judged.values()))
-        reply, in_checkout = first.reply, self._now.in_checkout
-        files = ReportFiles(**{name: in_checkout(p) for name, p in reply.reports.paths.items()})
-        view = View(files, reply.in_full, Path(in_checkout(reply.root)) if reply.github else None)
-        text, status = view.conclude(results, self._policy(), list(self._remarks()))
+        text, status = self._view().conclude(results, self._policy(), list(self._remarks()))
         failures = [
             printable_lines(run.output)
             for revision in (self._before, self._now)
@@ -111,6 +117,16 @@ class Comparison:
         is_incomplete = self._failed(self._before) and self._uncompared()
         status = max(status, len(self._failed(self._now))) or (2 if is_incomplete else 0)
         return "\n\n".join((*failures, text)), status
+
+    def _view(self) -> View:
+        if self._like:
+            return self._like._view()
+        reply, in_checkout = self._settings(), self._now.in_checkout
+        files = ReportFiles(**{name: in_checkout(p) for name, p in reply.reports.paths.items()})
+        return View(files, reply.in_full, Path(in_checkout(reply.root)) if reply.github else None)
+
+    def _settings(self) -> Reply:
+        return self._runs[self._now.name][0].reply
 
     def _run(self, revision: Revision, tests: set[str] | None) -> Run:
         runs = self._runs[revision.name]
@@ -127,12 +143,14 @@ class Comparison:
         theirs = self._now.in_checkout(reply.root)
         root = self._before.moved(theirs)
         fixed = [f"--rootdir={root}"] if root != theirs and Path(root).is_dir() else []
-        self._before.arguments = [*self._before.arguments, *fixed]
+        self._before.arguments = [*fixed, *self._before.arguments]
 
     def _judge(self, tests: set[str]) -> None:
         before, policy = self._profiles(self._before, tests), self._policy()
         for key, runs in self._profiles(self._now, tests).items():
             entries, machine = [], runs[0].machine
+            if self._like and (model := self._like._judged.get(key)):
+                runs[:] = (replace(run, tolerance=model.tolerance) for run in runs)
             if key in before and not any(run.errors for run in before[key]):
                 # The two revisions' settings may name this machine differently.
                 entries.append(as_baseline(evaluate_runs(before[key], (), policy, machine=machine)))
@@ -149,9 +167,9 @@ class Comparison:
         return profiles
 
     def _policy(self) -> Policy:
-        reply = self._runs[self._now.name][0].reply
+        fail_on = frozenset((self._like or self)._settings().fail_on)
         muted = ("stale-baseline",)  # There is no stored one.
-        return Policy(frozenset(reply.fail_on), muted=muted, counts_only=reply.counts_only)
+        return Policy(fail_on, muted=muted, counts_only=self._settings().counts_only)
 
     def _uncompared(self) -> list[_Key]:
         """The tests for which the ref gave nothing to compare with, or no times."""

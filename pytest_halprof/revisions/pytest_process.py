@@ -63,7 +63,9 @@ class RevisionPlugin:
             items[:] = [item for item in items if stable_id(item, root) in wanted]
 
     def _adjusted(self, config: pytest.Config, settings: Settings) -> Settings:
-        policy = settings.policy
+        policy = replace(settings.policy, checks_budgets=self._request.checks_budgets)
+        if (counts_only := self._request.counts_only) not in (None, policy.counts_only):
+            policy = replace(policy, counts_only=bool(counts_only), shows_times=not counts_only)
         if policy.updating:
             raise UsageError("This command uses no baseline. Leave out --halprof-update.")
         settings.reports.check(settings.folder)
@@ -98,7 +100,10 @@ def main() -> int:
     options = ["--halprof", "-o", f"cache_dir={request.scratch}/cache", "--no-header"]
     if request.tree != request.checkout:
         options.append("--continue-on-collection-errors")
-    status = pytest.main([*plugin_arguments(), *request.arguments, *options], plugins=[plugin])
+    arguments = request.arguments
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    arguments[end:end] = options
+    status = pytest.main([*plugin_arguments(), *arguments], plugins=[plugin])
     if plugin.reply is not None:
         plugin.reply.foreign = sorted(own_code.foreign_modules())
         Path(request.scratch, REPLY).write_bytes(msgspec.json.encode(plugin.reply))

@@ -29,6 +29,8 @@ class Request(msgspec.Struct):
     search_path: list[str]
     tests: list[str] | None
     always_reruns: bool
+    checks_budgets: bool
+    counts_only: bool | None
 
 
 class Reply(msgspec.Struct):
@@ -67,6 +69,9 @@ class Revision:
     scratch: Path
     arguments: Sequence[str]
     remedy: str = ""
+    checks_budgets: bool = True
+    counts_only: bool | None = None
+    """In place of its own setting."""
 
     def moved(self, text: str) -> str:
         """An argument or a path, with the checkout's place replaced by this revision's."""
@@ -98,6 +103,8 @@ class Revision:
             search_path=[folder] * (os.getcwd() in map(os.path.abspath, sys.path[:1])),
             tests=None if tests is None else sorted(tests),
             always_reruns=always_reruns,
+            checks_budgets=self.checks_budgets,
+            counts_only=self.counts_only,
         )
         if not os.path.isdir(folder):
             raise UsageError(f"{self.name} has no folder like this one. Run it from further up.")
