@@ -100,10 +100,8 @@ def main() -> int:
     options = ["--halprof", "-o", f"cache_dir={request.scratch}/cache", "--no-header"]
     if request.tree != request.checkout:
         options.append("--continue-on-collection-errors")
-    arguments = request.arguments
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    arguments[end:end] = options
-    status = pytest.main([*plugin_arguments(), *arguments], plugins=[plugin])
+    # Ours come first, since the user's may have a `--`.
+    status = pytest.main([*plugin_arguments(), *options, *request.arguments], plugins=[plugin])
     if plugin.reply is not None:
         plugin.reply.foreign = sorted(own_code.foreign_modules())
         Path(request.scratch, REPLY).write_bytes(msgspec.json.encode(plugin.reply))
