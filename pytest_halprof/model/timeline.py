@@ -1,7 +1,7 @@
 """Where a measurement's events lie: in time or, where there are no times, in order."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any, TypeVar
 
@@ -21,6 +21,11 @@ def extent(event: Event) -> tuple[float, float]:
     """Its start and end, in seconds or in launches and copies."""
     start = event.start_s or 0
     return event.order or (start, start + (event.time_s or 0))
+
+
+def callers_first(events: Iterable[Event]) -> list[Event]:
+    """By their start. A caller comes before a callee that starts with it."""
+    return sorted(events, key=lambda event: (extent(event)[0], -extent(event)[1]))
 
 
 def position(reading: Reading) -> float:

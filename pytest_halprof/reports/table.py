@@ -60,12 +60,12 @@ def table_rows(profile: Profile, most_funcs: int | None = None) -> Iterator[Row]
 
 
 def wall_row(profile: Profile) -> Row:
-    return slot_row(profile, profile.totals[-1], "wall time")._replace(share="", calls="")
+    return _slot_row(profile, profile.totals[-1], "wall time")._replace(share="", calls="")
 
 
 def frame_row(profile: Profile, frame: Frame) -> Row:
     name = ("kernel " if frame.slot.kind == "kernel" else "") + frame.slot.name
-    row = slot_row(profile, frame.slot, name, frame.depth)
+    row = _slot_row(profile, frame.slot, name, frame.depth)
     is_shared = frame.is_part and row.tone != "plain"
     return row._replace(verdict=f"{row.verdict}, over all its callers") if is_shared else row
 
@@ -110,7 +110,7 @@ def _sum_row(profile: Profile, slots: Sequence[Slot], depth: int) -> Row:
 def _copy_rows(profile: Profile, direction: str, most: int | None) -> Iterator[Row]:
     buffers = [slot for slot in profile.slots if slot.kind == direction]
     names = buffer_names(buffers if most is None else with_layers_folded(buffers))
-    rows = [slot_row(profile, s, name)._replace(site=site_words(s)) for s, name in names.items()]
+    rows = [_slot_row(profile, s, name)._replace(site=_site_words(s)) for s, name in names.items()]
     weights = [
         (bool(row.verdict), s.time_s or 0, s.bytes or 0) for row, s in zip(rows, names, strict=True)
     ]
@@ -120,7 +120,7 @@ def _copy_rows(profile: Profile, direction: str, most: int | None) -> Iterator[R
         yield _sum_row(profile, rest, 1)
     whole = next((slot for slot in profile.totals if slot.kind == direction), None)
     if whole and len(names) > 1:
-        yield slot_row(profile, whole, "total")
+        yield _slot_row(profile, whole, "total")
     if not names:
         yield Row("none" if whole and whole.count is not None else "not observed", 1)
 
@@ -147,7 +147,7 @@ def _count_row(profile: Profile, count: Count) -> Row:
     return row._replace(calls=_count(min(profile.count_series.get(name) or [0]), now))
 
 
-def slot_row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:
+def _slot_row(profile: Profile, slot: Slot, name: str, depth: int = 1) -> Row:
     verdicts = [] if profile.baseline == "none" else [_copies_verdict(slot)]
     # A buffer whose copies changed has a new time as well, which goes without saying.
     if profile.baseline == "times" and not (verdicts[0] and slot.time_verdict == "new"):
@@ -202,7 +202,7 @@ def _count(fewest: int | None, most: int | None) -> str:
     return f"{most:,}" if fewest in (None, most) else f"{fewest:,} to {most:,}"
 
 
-def site_words(slot: Slot) -> str:
+def _site_words(slot: Slot) -> str:
     if not slot.sites:
         return ""
     more = f" and {len(slot.sites) - 1} more" if len(slot.sites) > 1 else ""

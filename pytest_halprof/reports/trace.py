@@ -10,7 +10,7 @@ from typing import Any, get_args
 from pytest_halprof.model.counts import OTHER_COUNTS
 from pytest_halprof.model.measured import Event, Track
 from pytest_halprof.model.results import Profile, Results
-from pytest_halprof.model.timeline import extent, is_in_order_only, position
+from pytest_halprof.model.timeline import callers_first, extent, is_in_order_only, position
 from pytest_halprof.reports.lines import direction_words, title
 from pytest_halprof.text import printable
 
@@ -52,8 +52,7 @@ def _process(profile: Profile, pid: int) -> Iterator[dict[str, Any]]:
     for wait in profile.timeline_waits or ():
         at = {"pid": pid, "tid": track_id(0, "host"), "ts": round(position(wait) * per_unit, 3)}
         yield {"ph": "i", "name": "wait", "cat": "wait", **at, "args": {"waits": wait.amount}}
-    # A caller comes before a callee that starts with it.
-    for event in sorted(profile.timeline, key=lambda event: (extent(event)[0], -extent(event)[1])):
+    for event in callers_first(profile.timeline):
         tid = track_id(event.thread, event.track)
         yield {**_slice(profile, event, per_unit), "pid": pid, "tid": tid}
 

@@ -1,7 +1,6 @@
 """`halprof bisect`: the first commit that is worse than a good one, by measuring both."""
 
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from pytest_halprof.model.history import Commit
 from pytest_halprof.model.measured import SlotKey
 from pytest_halprof.model.results import Profile
 from pytest_halprof.reports.standing import standing
-from pytest_halprof.revisions.comparison import BUILD_HINT, Comparison
+from pytest_halprof.revisions.comparison import BUILD_HINT, Comparison, say
 from pytest_halprof.revisions.git import checkout_around, commit_of, commits, is_clean_at
 from pytest_halprof.revisions.git_bisect import GitBisect, Mark
 from pytest_halprof.revisions.git_export import build_in, export
@@ -33,7 +32,7 @@ def bisect(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str, 
             "commit, such as their merge base, or compare the two with `halprof against`."
         )
     if not is_clean_at(checkout, head):
-        _say("warning: Only commits are measured, and not the working tree's changes.")
+        say("warning: Only commits are measured, and not the working tree's changes.")
     with scratch_folder() as scratch:
         search = _Search(checkout, scratch, f"{ref} ({good[:12]})", good, arguments, build)
         return search.run(head)
@@ -69,7 +68,7 @@ class _Search:
         search = GitBisect(self._checkout, self._scratch / "repository", self._good, head)
         skipped: dict[str, str] = {}
         while commit := search.next_commit():
-            _say(f"{counted(len(search.suspects()), 'commit')} left")
+            say(f"{counted(len(search.suspects()), 'commit')} left")
             try:
                 comparison = self._compare(self._commit(commit))
                 mark, why = self._mark(comparison)
@@ -79,7 +78,7 @@ class _Search:
                 worst = comparison
             elif mark == "skip":
                 skipped[commit] = why
-            _say(f"{commit[:12]}: {mark}. {why}".strip())
+            say(f"{commit[:12]}: {mark}. {why}".strip())
             search.mark(commit, mark)
         conclusion = map(printable, self._conclusion(search.suspects(), skipped))
         return "\n".join((worst.report()[0], "", *conclusion)), 1
@@ -104,7 +103,7 @@ class _Search:
                 yield f"    skipped: {skipped[commit]}"
 
     def _compare(self, commit: Commit) -> Comparison:
-        _say(f"measuring {commit}")
+        say(f"measuring {commit}")
         with self._copy_of(commit) as tree:
             now = self._revision(commit.id[:12], tree, "now")
             before = self._revision(self._name, self._good_tree, "before")
@@ -155,7 +154,3 @@ def _regressions(profile: Profile) -> set[str]:
 
 def _slots_with(profile: Profile, verdict: str) -> set[SlotKey]:
     return {slot.key for slot in (*profile.slots, *profile.totals) if slot.time_verdict == verdict}
-
-
-def _say(text: str) -> None:
-    print(f"halprof: {printable(text)}", file=sys.stderr)

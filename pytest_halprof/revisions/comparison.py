@@ -36,8 +36,7 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
     commit = commit_of(checkout, ref)
     name = f"{ref} ({commit[:12]})"
     if is_clean_at(checkout, commit):
-        same = f"The working tree is {name}, so it is compared with itself."
-        print(f"halprof: warning: {printable(same)}", file=sys.stderr)
+        say(f"warning: The working tree is {name}, so it is compared with itself.")
     with scratch_folder() as scratch:
         tree = scratch / "ref" / (checkout.name or "root")
         export(checkout, commit, tree)
@@ -48,6 +47,10 @@ def against(ref: str, arguments: Sequence[str], build: str | None) -> tuple[str,
         )
         comparison.measure()
         return comparison.report()
+
+
+def say(text: str) -> None:
+    print(f"halprof: {printable(text)}", file=sys.stderr)
 
 
 class Comparison:
@@ -136,7 +139,7 @@ class Comparison:
 
     def _say(self, text: str) -> None:
         if not self._is_quiet:
-            print(f"halprof: {printable(text)}", file=sys.stderr)
+            say(text)
 
     def _fix_root(self, reply: Reply) -> None:
         """Test ids are relative to the root, which a new or untracked ini file could move."""

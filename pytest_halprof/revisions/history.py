@@ -7,12 +7,12 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from pytest_halprof.checks.counting.stored import copy_totals
 from pytest_halprof.errors import UsageError, suggest
 from pytest_halprof.model.baseline import Entry
 from pytest_halprof.model.counts import COUNTS
-from pytest_halprof.model.figures import ByCount, Figure, Figures, Varying, highest
+from pytest_halprof.model.figures import Figures, Varying, highest
 from pytest_halprof.model.history import Change, History, HistoryOfTest, Metric
-from pytest_halprof.model.names import TOTAL
 from pytest_halprof.reports.lines import slot_words
 from pytest_halprof.revisions.git import checkout_around, is_shallow
 from pytest_halprof.revisions.past_baselines import snapshots
@@ -103,7 +103,7 @@ def _values(entry: Entry) -> Iterator[tuple[Metric, _Value]]:
     backends = tuple(sorted(entry.backends))
     parts: dict[str, Figures] = {"": entry.shared, **entry.devices}
     for place, part in parts.items():
-        totals = part.counts if place else _copy_totals(entry) | part.counts
+        totals = part.counts if place else copy_totals(entry) | part.counts
         for region, counts in {"": totals, **part.regions}.items():
             for name, figure in counts.items():
                 count = COUNTS[name]
@@ -121,14 +121,3 @@ def _values(entry: Entry) -> Iterator[tuple[Metric, _Value]]:
             place += f" ({', '.join(modes)})" * bool(modes)
             metric = Metric(name, "seconds", place, backends, time.kind != "wall")
             yield metric, _Value(median(time.samples_s))
-
-
-def _copy_totals(entry: Entry) -> ByCount:
-    def figure(most: int, whole: int | None) -> Figure:
-        return most if whole is None else Varying(most, whole)
-
-    totals: ByCount = {}
-    for copy in (copy for copy in entry.copies if copy.name == TOTAL):
-        totals[f"copies_{copy.kind}"] = figure(copy.count, copy.count_sum)
-        totals[f"bytes_{copy.kind}"] = figure(copy.bytes, copy.bytes_sum)
-    return totals

@@ -20,6 +20,11 @@ def stored_figures(entry: Entry | None, device_kind: str) -> Figures:
     """All that apply to a run on this kind of device."""
     if entry is None:
         return Figures()
+    on_device = entry.devices.get(device_kind, Figures())
+    return _merged((Figures(counts=copy_totals(entry)), entry.shared, on_device))
+
+
+def copy_totals(entry: Entry) -> ByCount:
     copies: ByCount = {}
     for copy in entry.copies:
         for name, count in OF_COPIES.items():
@@ -27,8 +32,7 @@ def stored_figures(entry: Entry | None, device_kind: str) -> Figures:
                 field = SLOT_FIELDS[count.unit]
                 most, whole = getattr(copy, field), getattr(copy, f"{field}_sum")
                 copies[name] = most if whole is None else Varying(most, whole)
-    on_device = entry.devices.get(device_kind, Figures())
-    return _merged((Figures(counts=copies), entry.shared, on_device))
+    return copies
 
 
 def stored_versions(entry: Entry | None, device_kind: str) -> tuple[str, ...]:

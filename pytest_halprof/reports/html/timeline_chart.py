@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 from pytest_halprof.model.measured import Event, Reading
 from pytest_halprof.model.results import Profile, Slot
-from pytest_halprof.model.timeline import cut_short, extent, is_in_order_only, position
+from pytest_halprof.model.timeline import (
+    callers_first,
+    cut_short,
+    extent,
+    is_in_order_only,
+    position,
+)
 from pytest_halprof.reports.html.flame_graph import path_amounts, stored_amounts
 from pytest_halprof.reports.lines import figure_words, slot_words, where
 from pytest_halprof.text import printable
@@ -55,9 +61,10 @@ def timeline_chart(profile: Profile, most_events: int) -> Timeline | None:
     for row, event in _in_rows(profile.timeline):
         start, end = extent(event)
         rows.setdefault(row, []).extend((event.slot, scaled(start), scaled(end - start)))
+    used = dict.fromkeys(event.slot for event in profile.timeline)
     return Timeline(
         is_timed,
-        {e.slot: _slot(profile, profile.slots[e.slot]) for e in _one_of_each(profile.timeline)},
+        {index: _slot(profile, profile.slots[index]) for index in used},
         [Lane(*_lane_words(*row), events) for row, events in sorted(rows.items())],
         points(profile.timeline_waits),
         points(profile.timeline_memory),
@@ -85,7 +92,7 @@ def alive_at_peak(profile: Profile) -> list[Alive]:
 def _in_rows(events: Sequence[Event]) -> Iterator[tuple[tuple[int, int, int], Event]]:
     """With its track's rank, its thread and its depth."""
     ends: dict[int, list[float]] = {}
-    for event in sorted(events, key=lambda event: (extent(event)[0], -extent(event)[1])):
+    for event in callers_first(events):
         if event.track != "host":
             yield (1 if event.track == "kernel" else 2, 0, 0), event
             continue
@@ -100,10 +107,6 @@ def _in_rows(events: Sequence[Event]) -> Iterator[tuple[tuple[int, int, int], Ev
 def _lane_words(rank: int, thread: int, depth: int) -> tuple[str, str]:
     track = ("host", "kernels", "copies")[rank]
     return track, "" if depth else f"thread {thread}" if thread else track
-
-
-def _one_of_each(events: Sequence[Event]) -> list[Event]:
-    return list({event.slot: event for event in events}.values())
 
 
 def _slot(profile: Profile, slot: Slot) -> tuple[str, str, str]:
