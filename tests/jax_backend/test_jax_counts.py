@@ -223,6 +223,35 @@ def test_memory_is_that_of_the_live_arrays():
     assert (peak >= seen[-1] == 516, leaked) == (True, 4)
 
 
+@pytest.mark.parametrize(
+    ("idiom", "kept_bytes"),
+    [
+        ("jax.device_put(HOST)", 256),
+        ("jax.device_put(HOST, DEVICES[0])", 256),
+        ("jax.device_put(HOST, BY_ROWS)", 256),
+        ("jax.device_put(HOST, EVERYWHERE)", 256 * MESH.size),
+        ("jax.device_put(X, BY_ROWS)", 256),
+        ("jax.device_put(X, may_alias=False)", 256),
+        ("(halve(X).shape, jax.device_put(X, DEVICES[0]))", 0),
+        ("jax.device_put(halve(X), DEVICES[0])", 256),
+        ("jax.device_put(jax.random.split(KEY), EVERYWHERE)", 16 * MESH.size),
+        ("jax.make_array_from_process_local_data(BY_ROWS, HOST)", 256),
+        ("jax.new_ref(X)", 256),
+        ("halve(X).addressable_data(0)", 256),
+        ("halve(SPREAD).addressable_data(0)", 256 // MESH.size),
+        ("halve(SPREAD).addressable_shards", 256),
+        ("(y := halve(SPREAD), y.addressable_shards)", 256),
+        ("(y := halve(X), y.addressable_data(0), y.delete())", 0),
+        ("IN_PLACE(IN_PLACE(jax.device_put(HOST)))", 256),
+        ("(y := halve(X), y.addressable_data(0), IN_PLACE(y).shape)", 0),
+        ("PMAPPED(HOST[: MESH.size])", 32 * MESH.size),
+    ],
+)
+def test_a_leak_is_seen_however_the_array_was_made(idiom, kept_bytes):
+    kept, make = [], function_of(idiom)
+    assert memory(lambda: kept.append(make()))[1] == kept_bytes
+
+
 def test_what_holds_no_device_memory():
     history, deleted = [], []
 

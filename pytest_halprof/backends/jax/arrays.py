@@ -25,10 +25,10 @@ def plain(value: Any) -> Any:
     return array if type(array) is ArrayImpl else None
 
 
-def local_bytes(array: Any) -> int:
-    """On all of this process's devices together."""
+def shard_bytes(array: Any) -> tuple[int, ...]:
+    """On each of this process's devices."""
     aval = array.aval
-    return _local_elements(array.sharding, aval.shape) * int(aval.dtype.itemsize)
+    return _shard_bytes(array.sharding, aval.shape, aval.dtype.itemsize)
 
 
 def first_device(array: Any) -> Any:
@@ -41,8 +41,8 @@ def is_on_host(array: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _local_elements(sharding: Any, shape: tuple[int, ...]) -> int:
-    return int(prod(sharding.shard_shape(shape)) * len(sharding.addressable_devices))
+def _shard_bytes(sharding: Any, shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return (int(prod(sharding.shard_shape(shape)) * itemsize),) * len(sharding.addressable_devices)
 
 
 @lru_cache(maxsize=1024)

@@ -130,6 +130,24 @@ class Events:
         real(array, *args, **kwargs)
         self.memory.share(args[2] if len(args) > 2 else kwargs.get("arrays", ()), array)
 
+    def finish_put(self, real: Real, deferred: Any, placed: Any) -> Any:
+        result = real(deferred, placed)
+        if (array := arrays.plain(result)) is not None:
+            self.memory.share(map(arrays.plain, _flat([placed])), array)
+        return result
+
+    def rewrap(self, real: Real, array: Any, *args: Any, **kwargs: Any) -> Any:
+        self.memory.share([array], alias := real(array, *args, **kwargs))
+        return alias
+
+    def first_shard(self, real: Real, array: Any) -> Any:
+        self.memory.split(array, [shard := real(array)])
+        return shard
+
+    def shards(self, real: Real, array: Any) -> Any:
+        self.memory.split(array, (shards := real(array)) or ())
+        return shards
+
     def start_read(self, real: Real, array: Any) -> None:
         self.start_reads(lambda _: real(array), [array])
 

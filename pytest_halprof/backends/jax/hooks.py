@@ -28,6 +28,10 @@ _FUNCTIONS = (
     # On the CPU, NumPy takes an array's buffer and never asks for its value.
     ("export", ArrayImpl, "__buffer__"),
     ("assemble", ArrayImpl, "__init__"),
+    # These make another array of the same memory, and C++ calls no __init__.
+    ("finish_put", dispatch._DeferredShardArg, "result_handler"),
+    ("rewrap", ArrayImpl, "_rewrap_with_aval_and_sharding"),
+    ("first_shard", ArrayImpl, "_fully_replicated_shard"),
     ("delete", ArrayImpl, "delete"),
     ("wait", ArrayImpl, "block_until_ready"),
     ("wait", xla_client, "batched_block_until_ready"),
@@ -36,6 +40,7 @@ _FUNCTIONS = (
     ("open_region", jax.profiler.TraceAnnotation, "__enter__"),
     ("close_region", jax.profiler.TraceAnnotation, "__exit__"),
 )
+_PROPERTIES = ("read", "_value"), ("shards", "_arrays")
 _FROM_0_12 = ("start_reads", _jax, "batched_copy_to_host_async")
 
 
@@ -48,6 +53,8 @@ def require_all() -> None:
     """Raises AttributeError for one that has moved."""
     for _, owner, name in _FUNCTIONS:
         getattr(owner, name)
+    for _, name in _PROPERTIES:
+        getattr(ArrayImpl, name)
     assert callable(pxla.MeshExecutableFastpathData)
     _in_python()
 
@@ -66,7 +73,9 @@ def passed_to(listener: Listener) -> Iterator[None]:
     with ExitStack() as undo:
         for method, owner, name in (*_FUNCTIONS, *[_FROM_0_12] * hasattr(*_FROM_0_12[1:])):
             undo.enter_context(patch.object(owner, name, hook(method, getattr(owner, name))))
-        undo.enter_context(patch.object(ArrayImpl, "_value", property(hook("read", read_value))))
+        for method, name in _PROPERTIES:
+            real = getattr(ArrayImpl, name)
+            undo.enter_context(patch.object(ArrayImpl, name, real.getter(hook(method, real.fget))))
         undo.enter_context(
             patch.object(
                 pxla,

@@ -3,11 +3,12 @@
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import Any, Generic, TypeVar
 
 from pytest_halprof.backend_api import Recorder
-from pytest_halprof.backends.jax.arrays import is_on_host, local_bytes, plain
+from pytest_halprof.backends.jax.arrays import is_on_host, plain, shard_bytes
 
 _T = TypeVar("_T")
 
@@ -33,30 +34,47 @@ class ByArray(Generic[_T]):
 
 
 class _Block:
-    """Is in use until the last array that shares it has gone."""
+    """Memory on one device, in use until the last array that shares it has gone."""
 
     def __init__(self, release: Callable[[], None]) -> None:
-        self._release = release
+        self._release: Callable[[], None] | None = release
 
-    def __del__(self) -> None:
-        self._release()
+    def take_over(self) -> "_Block":
+        """The arrays that shared this one no longer hold the memory."""
+        block = copy(self)
+        self._release = None
+        return block
+
+    def release(self) -> None:
+        release, self._release = self._release, None
+        if release:
+            release()
+
+    __del__ = release
 
 
 class Memory:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._blocks: ByArray[object] = ByArray()
+        self._blocks: ByArray[tuple[_Block, ...]] = ByArray()
         self._views: dict[int, tuple[weakref.ref[Any], list[weakref.ref[memoryview]]]] = {}
         self._temporaries: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def add(self, array: Any) -> None:
         if self._recorder.is_counting and not is_on_host(array):
             self.free_the_viewed()
-            self._blocks[array] = _Block(self._recorder.allocate(local_bytes(array)))
+            self._blocks[array] = tuple(
+                map(_Block, map(self._recorder.allocate, shard_bytes(array)))
+            )
 
     def share(self, arrays: Iterable[Any], alias: Any) -> None:
-        if blocks := tuple(filter(None, map(self._blocks.get, arrays))):
+        if blocks := tuple(block for array in arrays for block in self._blocks.get(array) or ()):
             self._blocks[alias] = blocks
+
+    def split(self, array: Any, shards: Sequence[Any]) -> None:
+        """`shards` are its first ones, or all."""
+        for shard, block in zip(shards, self._blocks.get(array) or (), strict=False):
+            self._blocks[shard] = (block,)
 
     def note_view(self, array: Any, view: memoryview) -> None:
         if self._blocks.get(array):
@@ -73,24 +91,26 @@ class Memory:
             # The view holds it, and so does Python's wrapper around the view.
             is_only_viewed = sys.getrefcount(array) - sys.getrefcount(unheld) <= 2 * len(views)
             if is_only_viewed:
-                self.free(array)
+                self._blocks.pop(array)
             if is_only_viewed or not views:
                 self._views.pop(key, None)
 
     def free(self, array: Any) -> None:
-        self._blocks.pop(array)
+        """Deleting an array deletes all that share its memory."""
+        for block in self._blocks.pop(array) or ():
+            block.release()
 
     def launch(self, program: Any, inputs: Iterable[Any], outputs: Iterable[Any]) -> None:
         """A result takes over the memory of a donated input of its size."""
         donated = defaultdict(list)
         for array in {id(each): each for each in map(plain, inputs) if each is not None}.values():
             if array.is_deleted():
-                donated[local_bytes(array)].append(self._blocks.pop(array))
+                donated[shard_bytes(array)].append(self._blocks.pop(array) or ())
         for array in (each for each in map(plain, outputs) if each is not None):
-            if not (donated and (blocks := donated[local_bytes(array)])):
+            if not (donated and (lent := donated[shard_bytes(array)])):
                 self.add(array)
-            elif block := blocks.pop():
-                self._blocks[array] = block
+            elif blocks := lent.pop():
+                self._blocks[array] = tuple(block.take_over() for block in blocks)
         if self._recorder.is_counting and (size := self._temporary_bytes(program)):
             self._recorder.allocate(size)()
 
