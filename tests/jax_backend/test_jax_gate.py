@@ -168,6 +168,25 @@ def test_the_sample_meets_its_committed_baseline(project, pytestconfig, monkeypa
     assert (result.ret, "More waits" in result.stdout.str()) == (1, True)
 
 
+FIRST_USES = {
+    "a launch under vmap": "jax.vmap(jnp.sin, axis_name='rows')",
+    "a trace that starts the devices": "jax.jit(lambda x: layer(x / jax.device_count()))",
+}
+
+
+@pytest.mark.parametrize("use", FIRST_USES)
+def test_our_own_programs_leave_no_trace_wherever_they_are_first_needed(project, use):
+    source = f"""
+        def layer(x): return jnp.tanh(x)
+        def test_it(halprof):
+            halprof.pedantic({FIRST_USES[use]}, (np.ones((2, 2)),), rounds=2, warmup_rounds=0)
+        def test_afterwards():
+            assert jax.live_arrays() == []
+        """
+    project.write(source, header=HEADER)
+    passes(project.spawn("--halprof", "-Werror::DeprecationWarning"), 2)
+
+
 ONLY_A_FAST_PATH = """
 double, ones = jax.jit(lambda x: 2 * x), jnp.ones(2)
 double(ones), double(ones)

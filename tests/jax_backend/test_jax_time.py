@@ -60,9 +60,12 @@ def test_slow_fast_read(transform):
     assert profile.warnings == ()
 
 
-def test_the_wall_time_waits_for_results_that_were_dropped():
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_the_wall_time_waits_for_results_that_were_dropped(device):
+    matrix = jax.device_put(MATRIX, device)
+
     def pipeline():
-        powers(MATRIX + powers(MATRIX))
+        powers(matrix + powers(matrix))
 
     profile = measure(pipeline)
     assert profile.wall_s > slot(profile, "kernel", "powers").time_s / 5
@@ -140,6 +143,37 @@ def test_the_users_transfer_guard_holds_and_does_not_stop_us():
         assert measure(jnp.sin, SMALL).warnings == ()
         with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed host-to-device"):
             measure(jnp.sin, np.ones(4))
+
+
+def test_the_users_guard_against_tracing_holds_and_stops_only_a_retrace():
+    double, calls = jax.jit(lambda values: 2 * values), itertools.count()
+
+    def step(values):
+        with jax.no_tracing(next(calls) > 0):
+            return jnp.sin(double(values))
+
+    assert measure(step, SMALL).counts["launches"] == 2
+    with pytest.raises(RuntimeError, match="'no_tracing' is set"):
+        measure(step, jnp.ones(5))
+
+
+def test_an_explanation_that_fails_does_not_fail_the_call():
+    @jax.tree_util.register_pytree_node_class
+    class Lookup:
+        def __init__(self, values):
+            self.values = values
+
+        def tree_flatten(self):
+            return (self.values,), table
+
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            return cls(*children)
+
+    table, lengths = np.arange(3), itertools.count(1)
+    total = jax.jit(lambda lookup: lookup.values.sum())
+    (reason,) = count(lambda: total(Lookup(np.ones(next(lengths))))).warnings
+    assert "it cannot compare the two calls: The truth value of an array" in reason
 
 
 @pytest.mark.parametrize("size", [4, 2**20], ids=["inline", "on XLA's thread"])

@@ -20,16 +20,19 @@ class JaxBackend(Backend):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._events = recorder, Events(recorder)
         self._retraces = Retraces(recorder, self._events.hears)
-        self._hooks = ExitStack()
+        self._hooks, self._while_attached = ExitStack(), ExitStack()
         self._is_synced = self._is_checked = False
 
     def attach(self) -> None:
         hooks.require_all()
         if self._check_once() and (reason := why_blind()):
             raise HookError(reason)
+        # In wall rounds too: the calls before them made no fast path.
+        self._while_attached.enter_context(hooks.dispatch_is_no_retrace())
 
     def detach(self) -> None:
         self.set_synced(False)
+        self._while_attached.close()
         self._events.close()
 
     def set_synced(self, synced: bool) -> None:

@@ -1,13 +1,14 @@
 """Every private part of JAX that is replaced. While none is, JAX runs as it always does."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, Protocol
 from unittest.mock import patch
 
 import jax
-from jax._src import config, dispatch
+from jax._src import config, dispatch, pjit
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import pxla
 from jax._src.lib import _jax, xla_client
@@ -86,6 +87,12 @@ def passed_to(listener: Listener) -> Iterator[None]:
         undo.callback(in_python.set_global, False)
         in_python.set_global(True)
         yield
+
+
+def dispatch_is_no_retrace() -> AbstractContextManager[object]:
+    """`jax.no_tracing` also refuses a call that has no fast path. A real retrace still raises."""
+    options = vars(config) | {"no_tracing": SimpleNamespace(value=False)}
+    return patch.object(pjit, "config", SimpleNamespace(**options))
 
 
 @cache

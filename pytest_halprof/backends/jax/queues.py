@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy
+from jax._src import core
 
 from pytest_halprof.backends.jax.hooks import wait_for
 
@@ -17,13 +18,24 @@ __tracebackhide__ = True
 def our_own_work() -> Iterator[None]:
     """Whatever the user has forbidden, or is tracing."""
     with (
+        _outside_transformations(),
         jax.transfer_guard("allow"),
         jax.disable_jit(False),
         jax.no_tracing(False),
         jax.set_mesh(None),
-        jax.ensure_compile_time_eval(),
     ):
         yield
+
+
+@contextmanager
+def _outside_transformations() -> Iterator[None]:
+    axes = core.trace_ctx.axis_env
+    core.trace_ctx.set_axis_env(core.top_axis_env)
+    try:
+        with core.eval_context():
+            yield
+    finally:
+        core.trace_ctx.set_axis_env(axes)
 
 
 class Queues:
@@ -48,7 +60,7 @@ class Queues:
 
 @cache
 def _empty_program(device: Any) -> Callable[[], Any]:
-    with our_own_work():
-        number = jax.device_put(numpy.int32(0), device)
-        compiled = jax.jit(lambda number: number + 1).lower(number).compile()
-    return partial(compiled.runtime_executable().execute_sharded, [number])
+    """It takes no array, which the user would find in `jax.live_arrays()`, and might delete."""
+    with our_own_work(), jax.default_device(device):
+        compiled = jax.jit(lambda: numpy.int32(0)).lower().compile()
+    return partial(compiled.runtime_executable().execute_sharded, [])

@@ -5,9 +5,12 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import jax
+from jax._src.interpreters import partial_eval
 
 from pytest_halprof.backend_api import Recorder
 
@@ -26,6 +29,7 @@ _FUNCTION = re.compile(
 _NO_REASON = "cache miss explanation unavailable"
 _STATIC = "JAX finds no other shape, type or setting, so look for a static argument's new value."
 _KIND, _LONGEST = 40, 300
+_LAST_RANK = 5
 
 
 class Retraces:
@@ -47,6 +51,8 @@ class Retraces:
             if not self._is_wanted_by_user:
                 jax.config.update(_OPTION, True)
                 undo.callback(jax.config.update, _OPTION, False)
+                compare = partial(_compare_keys, partial_eval.diff_tracing_cache_keys)
+                undo.enter_context(patch.object(partial_eval, "diff_tracing_cache_keys", compare))
             yield
 
     def _on_event(self, event: str, seconds: float, **details: Any) -> None:
@@ -67,6 +73,14 @@ class Retraces:
             reason = _STATIC if reason == _NO_REASON else f"JAX says: {reason}"
             self._recorder.warn("recompile", f"{function} was traced again. {reason}")
         return bool(self._is_wanted_by_user)
+
+
+def _compare_keys(real: Callable[..., Any], *keys: Any) -> Any:
+    """JAX compares the user's values to explain a retrace, and the user did not ask for that."""
+    try:
+        return real(*keys)
+    except Exception as error:
+        return _LAST_RANK, 0, f"it cannot compare the two calls: {error}"
 
 
 def _unregister(listener: Callable[..., None]) -> None:
