@@ -186,6 +186,30 @@ def test_offloading_to_the_host_is_copying():
     assert (counts["bytes_to_host"], counts["bytes_to_device"]) == (256, 256)
 
 
+def test_a_program_that_offloads_lets_no_budget_on_copies_be_met_at_zero():
+    pinned = X.sharding.with_memory_kind("pinned_host")
+    offload = jax.jit(bump, out_shardings=pinned)
+    reload = jax.jit(lambda values: jax.device_put(values, X.sharding) + 1)
+    for profile in (count(offload, X), count(reload, offload(X))):
+        for limit in ("max_copies_to_host", "max_copies_to_device"):
+            assert budget(profile, **{limit: 0}).outcome == "unobservable"
+    assert budget(count(halve, X), max_copies_to_host=0).outcome == "passed"
+
+
+@pytest.mark.parametrize(
+    ("read", "waits"), [(jax.device_get, 1), (lambda results: list(map(float, results)), 2)]
+)
+def test_a_worker_waits_for_copies_that_another_thread_started(read, waits):
+    def pipeline():
+        results = jax.copy_to_host_async([norm(X), norm(X)])
+        worker = threading.Thread(target=read, args=(results,))
+        worker.start()
+        worker.join()
+
+    counts = count(pipeline).counts
+    assert (counts["copies_to_host"], counts["waits"]) == (2, waits)
+
+
 def test_a_worker_threads_read_is_counted():
     def pipeline():
         worker = threading.Thread(target=float, args=(norm(X),))

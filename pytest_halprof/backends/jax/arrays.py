@@ -11,6 +11,7 @@ from jax._src.array import ArrayImpl
 
 from pytest_halprof.backend_api import Device, MemoryRange, cuda_pci_bus_id
 
+HOST_MEMORY = "pinned_host", "unpinned_host"
 _COUNTED = ("waits", "launches", "peak_bytes", "kept_bytes", "compiles", "first_compiles")
 
 
@@ -48,7 +49,7 @@ def _shard_bytes(sharding: Any, shape: tuple[int, ...], itemsize: int) -> tuple[
 @lru_cache(maxsize=1024)
 def _place(sharding: Any) -> tuple[Any, bool]:
     device = min(sharding.addressable_devices or sharding.device_set, key=lambda each: each.id)
-    return device, sharding.memory_kind in ("pinned_host", "unpinned_host") or is_host(device)
+    return device, sharding.memory_kind in HOST_MEMORY or is_host(device)
 
 
 @cache

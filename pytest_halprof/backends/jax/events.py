@@ -12,7 +12,7 @@ import jax
 import numpy
 
 from pytest_halprof.backend_api import Copy, Direction, Recorder, buffer_range
-from pytest_halprof.backends.jax import arrays
+from pytest_halprof.backends.jax import arrays, programs
 from pytest_halprof.backends.jax.arrays import describe, first_device, is_on_host, memory_of
 from pytest_halprof.backends.jax.hooks import Real, read_value, wait_for
 from pytest_halprof.backends.jax.memory import ByArray, Memory
@@ -23,6 +23,7 @@ __tracebackhide__ = True
 _JIT = re.compile(r"jit\((.+)\)")
 _REGION = "_halprof_region"
 _CALLBACK = "A program calls back into Python, and the copies for that are not seen."
+_OFFLOAD = "A program uses host memory, and the copies for that are not seen."
 
 
 class _Thread(threading.local):
@@ -40,6 +41,8 @@ class Events:
         self._recorder, self._thread = recorder, _Thread()
         self.memory, self.queues = Memory(recorder), Queues(self.unheard)
         self._was_read: ByArray[bool] = ByArray()
+        self._started_by: ByArray[threading.Thread] = ByArray()
+        """The copies to the host that nobody has waited for."""
 
     def hears(self) -> bool:
         return not self._thread.is_deaf
@@ -70,7 +73,9 @@ class Events:
             self.memory.launch(program, inputs, results)
             if program.has_host_callbacks:
                 recorder.count("waits")
-                recorder.unobserved(("to_device", "to_host"), _CALLBACK, None, False, counts=())
+                self._report_unseen_copies(_CALLBACK)
+            if programs.memory_needs(program).uses_host:
+                self._report_unseen_copies(_OFFLOAD)
         return results
 
     def place_inputs(self, real: Real, *args: Any) -> Any:
@@ -109,10 +114,11 @@ class Events:
     def read(self, real: Real, array: Any) -> Any:
         """A GPU keeps an array's copy on the host, so only its first read is one."""
         recorder, thread = self._recorder, self._thread
-        if self._was_read.get(array) is False:  # Its copy has been started.
-            self._was_read[array] = True
+        if (starter := self._started_by.pop(array)) is threading.current_thread():
             recorder.count("waits", thread.has_unwaited_reads)
             thread.has_unwaited_reads = False
+        elif starter:  # How many that thread has started by now is chance.
+            recorder.count("waits")
         if not self._is_unread(array):
             return self._unheard_call(real, array)
         with recorder.lock:
@@ -165,7 +171,9 @@ class Events:
             whole = sum(array.nbytes for array in unread) or 1
             for array in unread:
                 self._report_read(array, elapsed * array.nbytes // whole, blocks=False)
-            self._thread.has_unwaited_reads |= bool(unread)
+            for array in (*unread, *filter(self._started_by.get, given)):
+                self._started_by[array] = threading.current_thread()
+                self._thread.has_unwaited_reads = True
 
     def delete(self, real: Real, array: Any) -> None:
         real(array)
@@ -195,6 +203,7 @@ class Events:
     def close(self) -> None:
         self.memory.close()
         self._was_read.clear()
+        self._started_by.clear()
 
     def _unheard_call(self, real: Real, *args: Any, deafens: bool = False) -> Any:
         was_deaf, self._thread.is_deaf = self._thread.is_deaf, self._thread.is_deaf or deafens
@@ -223,13 +232,16 @@ class Events:
         return results.pop(), elapsed
 
     def _is_unread(self, array: Any) -> bool:
-        is_known = self._was_read.get(array) is not None or array.is_deleted()
+        is_known = self._was_read.get(array) or array.is_deleted()
         return not (is_known or array._npy_value is not None or is_on_host(array))
 
     def _report_read(self, array: Any, elapsed: int, blocks: bool) -> None:
-        self._was_read[array] = blocks
+        self._was_read[array] = True
         copy = Copy("to_host", array.nbytes, memory_of(array), None, blocks=blocks)
         self._recorder.copy(describe(first_device(array)), copy, elapsed)
+
+    def _report_unseen_copies(self, reason: str) -> None:
+        self._recorder.unobserved(("to_device", "to_host"), reason, None, False, counts=())
 
     def _report_put(self, source: Any, array: Any, elapsed: int) -> None:
         is_jaxs = arrays.plain(source) is not None

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from pytest_halprof.backend_api import Recorder
 from pytest_halprof.backends.jax.arrays import is_on_host, plain, shard_bytes
+from pytest_halprof.backends.jax.programs import memory_needs
 
 _T = TypeVar("_T")
 
@@ -58,7 +59,6 @@ class Memory:
         self._recorder = recorder
         self._blocks: ByArray[tuple[_Block, ...]] = ByArray()
         self._views: dict[int, tuple[weakref.ref[Any], list[weakref.ref[memoryview]]]] = {}
-        self._temporaries: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def add(self, array: Any) -> None:
         if self._recorder.is_counting and not is_on_host(array):
@@ -111,15 +111,8 @@ class Memory:
                 self.add(array)
             elif blocks := lent.pop():
                 self._blocks[array] = tuple(block.take_over() for block in blocks)
-        if self._recorder.is_counting and (size := self._temporary_bytes(program)):
+        if self._recorder.is_counting and (size := memory_needs(program).temporary_bytes):
             self._recorder.allocate(size)()
 
     def close(self) -> None:
         self._blocks.clear()
-
-    def _temporary_bytes(self, program: Any) -> int:
-        if program not in self._temporaries:
-            executable = program.xla_executable
-            each = executable.get_compiled_memory_stats().temp_size_in_bytes
-            self._temporaries[program] = each * len(executable.local_devices())
-        return self._temporaries[program]
