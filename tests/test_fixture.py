@@ -333,7 +333,9 @@ def test_a_mock_is_not_the_library(project, fake):
         "conftest.py",
         header="",
     )
-    project.pipeline(before="halprof.budget(to_host='data', max_count=1)")
+    # With more rounds, the real clock may show a slow start, which is a warning too.
+    marker = "@pytest.mark.halprof(rounds=2)"
+    project.pipeline(marker=marker, before="halprof.budget(to_host='data', max_count=1)")
     assert "warning:" not in passes(project.spawn("--halprof"))
 
 

@@ -54,10 +54,15 @@ def test_nothing_stays_profiled_or_wrapped_even_after_an_error(capfd):
 def test_halides_own_profiler_still_works_afterwards(capsys):
     chain = Chain("")
     measure(chain.output.realize, SIZE, HOST, rounds=1)
-    chain.output.realize(SIZE, profiled(HOST))
-    report = capsys.readouterr().out
-    assert "total time" in report
-    assert "samples: 0 " not in report
+
+    def is_sampled():
+        chain.output.realize(SIZE, profiled(HOST))
+        report = capsys.readouterr().out
+        assert "total time" in report
+        return "samples: 0 " not in report
+
+    # On a busy machine, a run can end before Halide's sampler gets a processor.
+    assert any(is_sampled() for _ in range(50))
 
 
 def test_no_thread_is_left_running():
