@@ -12,6 +12,7 @@ import pyopencl.array as cl_array
 import pytest
 
 from profiling import copies, measure
+from pytest_halprof.backend_api import DeviceTime
 from pytest_halprof.backends.opencl import calibration
 from pytest_halprof.profiler.machine import LoadMeter
 
@@ -28,6 +29,15 @@ def test_each_round_has_a_calibration_that_is_in_no_slot(queue):
     assert profile.sync_jitter_s > 0
     assert [(count, size) for *_, count, size in copies(profile)] == [(1, 2**20)] * 2
     assert ([s for s in profile.slots if s.kind == "kernel"], profile.warnings) == ([], ())
+
+
+def test_a_copys_calibration_is_by_its_own_clock_and_the_wall_times_by_the_hosts(
+    queue, monkeypatch
+):
+    monkeypatch.setattr(calibration, "duration", lambda event: DeviceTime(50 * 10**9))
+    profile = measure(round_trip, queue, np.ones(2**20, np.uint8))
+    assert set(profile.reference.copy_s) == {100}
+    assert 0 < max(profile.wall_reference.copy_s) < 20
 
 
 def test_host_code_gets_no_device_work_and_tiny_copies_no_large_one(queue):

@@ -167,8 +167,8 @@ class CalibrationWork(Protocol):
     def launch(self, steps: int) -> int | None:
         """Returns the kernel's nanoseconds, if the device's clock tells them."""
 
-    def copy(self) -> None:
-        """To the device and back."""
+    def copy(self) -> DeviceTime | None:
+        """To the device and back. Returns the time of both, if the device's clock tells it."""
 
 
 class Backend(ABC):

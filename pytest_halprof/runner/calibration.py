@@ -6,7 +6,7 @@ from functools import partial
 from statistics import mean, median, quantiles
 from typing import NamedTuple
 
-from pytest_halprof.backend_api import CalibrationWork
+from pytest_halprof.backend_api import CalibrationWork, DeviceTime
 from pytest_halprof.backend_api.extended import Clock
 from pytest_halprof.model.measured import Calibration
 from pytest_halprof.profiler.round_recorder import RoundWork
@@ -39,6 +39,8 @@ class Calibrator:
         self._host_steps = self._kernel_steps = 0
         self._copies = False
         self._readings: list[Reading] = []
+        self._wall_readings: list[Reading] = []
+        """A wall time includes a copy's syncs, and the time of its slot may not."""
         self._syncs: list[int] = []
         self._empty_kernels: list[int] = []
         self._due = 0
@@ -58,7 +60,7 @@ class Calibrator:
                 self._work = self._work or create_work()
                 if self._is_held():
                     return
-                self._copy()
+                self._time_copy()
                 self._launch(1)
             self._host_steps = self._steps_for(host_loop, call.host_ns)
             if self._work:
@@ -78,12 +80,13 @@ class Calibrator:
     def close(self) -> None:
         self._work, self.is_prepared = (), False
 
-    def around(self, positions: Sequence[int]) -> Calibration | None:
+    def around(self, positions: Sequence[int], is_wall: bool = False) -> Calibration | None:
         """For each round, the median of the four readings around it: one may be a hiccup."""
         if self.failure or not self._readings or not positions:
             return None
+        readings = self._wall_readings if is_wall else self._readings
         around = {
-            at: [median(column) / 1e9 for column in zip(*self._near(at), strict=True)]
+            at: [median(column) / 1e9 for column in zip(*_near(readings, at), strict=True)]
             for at in set(positions)
         }
         columns = zip(*(around[at] for at in positions), strict=True)
@@ -101,19 +104,18 @@ class Calibrator:
         """By the device's clock, which counts about this much into every command."""
         return median(self._empty_kernels) / 1e9 if self._empty_kernels else None
 
-    def _near(self, position: int) -> list[Reading]:
-        return self._readings[max(position - 2, 0) : position + 2]
-
     def _read(self) -> None:
         start = self._clock()
         reading = Reading(self._time(host_loop, self._host_steps) * _PER_STEPS / self._host_steps)
+        by_host = 0
         if self._work:
             syncs = [self._time(self._launch_empty) for _ in range(_SYNCS)]
             self._syncs += syncs
             kernel = self._time_kernel(min(syncs)) * _PER_STEPS / self._kernel_steps
-            copy = self._time(self._copy) if self._copies else 0
+            copy, by_host = self._time_copy() if self._copies else (0, 0)
             reading = Reading(reading.host, kernel, copy, mean(syncs))
         self._readings.append(reading)
+        self._wall_readings.append(reading._replace(copy=by_host))
         now = self._clock()
         self.spent_ns += now - start
         # The readings take at most a third of the time.
@@ -125,6 +127,13 @@ class Calibrator:
         if all(by_device):
             return sum(filter(None, by_device))
         return max(by_host - sync_ns, by_host / 10)
+
+    def _time_copy(self) -> tuple[int, int]:
+        """By the clock that times the call's copies, and by the host's."""
+        start, returned = self._clock(), [work.copy() for work in self._work]
+        by_host = self._clock() - start
+        by_device = [took for took in returned if isinstance(took, DeviceTime)]
+        return sum(by_device) if len(by_device) == len(returned) else by_host, by_host
 
     def _guarded(self, action: Callable[[], None]) -> None:
         """A full device or a compiler that balks at our kernel must not fail the user's test."""
@@ -159,9 +168,9 @@ class Calibrator:
     def _launch_empty(self) -> None:
         self._empty_kernels += filter(None, [work.launch(0) for work in self._work])
 
-    def _copy(self) -> None:
-        for work in self._work:
-            work.copy()
+
+def _near(readings: list[Reading], position: int) -> list[Reading]:
+    return readings[max(position - 2, 0) : position + 2]
 
 
 def host_loop(steps: int) -> None:

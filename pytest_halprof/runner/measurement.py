@@ -123,7 +123,7 @@ class Measurement:
             first_call_s=self._first_call_ns / 1e9,
             pending_s=median(kept.of(wall.pending)) / 1e9 if wall.pending else None,
             reference=self._calibrator.around(kept.of(self._synced.calibration)),
-            wall_reference=self._calibrator.around(kept.of(self._plain.calibration)),
+            wall_reference=self._calibrator.around(kept.of(self._plain.calibration), is_wall=True),
             sync_jitter_s=self._calibrator.sync_jitter_s(),
             empty_kernel_s=self._calibrator.empty_kernel_s(),
             other_load=self._load.share() if self._load else None,

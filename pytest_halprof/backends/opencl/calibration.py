@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 import pyopencl as cl
 
+from pytest_halprof.backend_api import DeviceTime
 from pytest_halprof.backend_api.calibration import BODY, COPY_BYTES, KERNEL_BYTES, work_items
 from pytest_halprof.backends.opencl.commands import COMMANDS, LAUNCH
 from pytest_halprof.backends.opencl.device_clock import PROFILING, duration
@@ -38,9 +39,12 @@ class OpenCLCalibration:
         self._queue.finish()
         return duration(event)
 
-    def copy(self) -> None:
-        _native("_enqueue_write_buffer")(self._queue, self._buffers[0], self._host)
-        _native("_enqueue_read_buffer")(self._queue, self._buffers[0], self._host)
+    def copy(self) -> DeviceTime | None:
+        there, back = (
+            duration(_native(name)(self._queue, self._buffers[0], self._host))
+            for name in ("_enqueue_write_buffer", "_enqueue_read_buffer")
+        )
+        return DeviceTime(there + back) if there and back else None
 
 
 def _native(name: str) -> Any:
