@@ -132,6 +132,13 @@ def test_a_faster_calibration_does_not_fail_a_copy_that_is_within_the_tolerance(
     assert judge_times(before, after, (), Rule(0.2, shares={"copy": 1})).verdict == verdict
 
 
+@pytest.mark.parametrize(("usual", "finding"), [(20, "noise"), (30, "regressed")])
+def test_a_copy_does_not_fail_on_a_few_rounds_that_the_rest_contradict(usual, finding):
+    before = rounds((10, 1), part="copy")
+    now = rounds((15, 1), *[(usual, 2)] * 4, part="copy")
+    assert judged(before, now, shares={"copy": 1}) == finding
+
+
 def test_rounds_with_chance_page_faults_are_left_out():
     mixed = Rounds([0.001, 0.004] * 10, faults=[0, 1000] * 10)
     assert judged([0.001] * 10, mixed) == "unchanged"

@@ -113,8 +113,19 @@ def judge_times(before: Rounds, now: Rounds, passes: Sequence[int], rule: Rule) 
         latest = now.pick(range(len(now) - passes[-1], len(now)))
         if _sharpest_comparison(before, latest, rule).contradicts(verdict):
             return Judgement("inconclusive", "noise", *figures)
+    if verdict == "regressed" and _machine_explains_copy(before, now, rule):
+        return Judgement("inconclusive", "noise", *figures)
     doubt = comparison.doubt() if verdict == "inconclusive" else None
     return Judgement(verdict, doubt, *figures)
+
+
+def _machine_explains_copy(before: Rounds, now: Rounds, rule: Rule) -> bool:
+    """In all rounds together. The few that met one speed in both runs may be odd ones."""
+    shares = known_shares(rule.shares, before, now)
+    if set(shares) != {"copy"}:
+        return False
+    usable = before.with_fewest_faults(), now.with_fewest_faults()
+    return _Comparison(*usable, shares, rule, None).is_within_allowance()
 
 
 def _sharpest_comparison(before: Rounds, now: Rounds, rule: Rule) -> "_Comparison":
@@ -196,6 +207,9 @@ class _Comparison:
         if verdict == "regressed":
             return now <= self._limit(before * self._least)
         return self._limit(now) >= before * self._most
+
+    def is_within_allowance(self) -> bool:
+        return self._now.median <= self._limit(self._before.median * self._most)
 
     def doubt(self) -> Doubt:
         before, now = self._before, self._now
