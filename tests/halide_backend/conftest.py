@@ -1,7 +1,11 @@
+import subprocess
+import sys
+from functools import cache
+
 import halide as hl
 import pytest
 
-from halide_pipelines import OPENCL, VULKAN, Chain
+from halide_pipelines import OPENCL, Chain
 from pytest_halprof.backends.halide import backend, memory, runtime
 
 HEADER = """\
@@ -10,11 +14,18 @@ from halide_pipelines import *
 """
 
 
+@cache
+def has_vulkan():
+    """Asks in another process: Halide raises without libvulkan, and aborts without a driver."""
+    ask = "import halide as hl; assert hl.host_supports_target_device(hl.Target('host-vulkan'))"
+    return subprocess.run([sys.executable, "-c", ask], check=False).returncode == 0
+
+
 @pytest.fixture(params=["opencl", "vulkan"])
 def gpu(request):
-    if request.param == "vulkan" and not hl.host_supports_target_device(VULKAN):
+    if request.param == "vulkan" and not has_vulkan():
         pytest.skip("no Vulkan device: install mesa-vulkan-drivers")
-    return {"opencl": OPENCL, "vulkan": VULKAN}[request.param]
+    return OPENCL if request.param == "opencl" else hl.Target("host-vulkan")
 
 
 @pytest.fixture(scope="session")

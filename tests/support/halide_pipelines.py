@@ -12,7 +12,7 @@ from sample_pipelines.with_halide.device import opencl_target, pyopencls_loader
 SIDE = 128
 SIZE = [SIDE, SIDE]
 BYTES = 4 * SIDE * SIDE
-HOST, OPENCL, VULKAN = hl.get_host_target(), opencl_target(), hl.Target("host-vulkan")
+HOST, OPENCL = hl.get_host_target(), opencl_target()
 x, y, xi, yi = hl.vars("x y xi yi")
 
 
